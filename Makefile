@@ -1,0 +1,21 @@
+BIN := .venv/bin
+# Containers need root. Where there is no Docker, there is no reason to ask for it.
+AS_ROOT := $(shell [ "$$(id -u)" != 0 ] && [ "$$(uname)" = Linux ] && command -v docker >/dev/null \
+	&& command -v sudo >/dev/null && echo sudo env PYTHONDONTWRITEBYTECODE=1 CI=$$CI)
+
+.PHONY: demo test lint setup
+
+demo: setup
+	$(AS_ROOT) $(BIN)/testbed run demo
+
+test: setup
+	$(AS_ROOT) $(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup:
+	@sh scripts/setup.sh

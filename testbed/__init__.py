@@ -1,0 +1,1 @@
+"""An emulated cluster for MapReduce, volunteer computing and data-centre power."""

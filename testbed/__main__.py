@@ -1,0 +1,3 @@
+from testbed.cli import app
+
+app(prog_name="testbed")

@@ -1,0 +1,1 @@
+"""BOINC-MR: the server and the client, written once against the interfaces in `world`."""

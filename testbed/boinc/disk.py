@@ -1,0 +1,64 @@
+"""The bytes behind file handles: a folder of files, and a task's working folder in it."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from testbed.boinc.messages import File, Report, Task, output_names
+
+_STDERR_KEPT = 16_000  # bytes, from the end
+
+
+class Disk:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, file: File) -> Path:
+        return self.folder / file.name
+
+    def file(self, name: str) -> File:
+        with (self.folder / name).open("rb") as data:
+            md5 = hashlib.file_digest(data, "md5").hexdigest()
+            return File(name, data.tell(), md5)
+
+    def copy(self, own: File, wanted: File) -> None:
+        if own.name != wanted.name:
+            self.path(wanted).unlink(missing_ok=True)
+            self.path(wanted).hardlink_to(self.path(own))
+
+    def discard(self, files: Iterable[File]) -> None:
+        for file in files:
+            self.path(file).unlink(missing_ok=True)
+
+    @contextmanager
+    def workplace(self, task: Task) -> Iterator[Path]:
+        """A folder that holds the task's inputs as `in_0`, `in_1`… for its program to run in."""
+        folder = Path(mkdtemp(dir=self.folder, prefix="slot-"))
+        try:
+            for number, each in enumerate(task.inputs):
+                (folder / f"in_{number}").hardlink_to(self.path(each.file))
+            yield folder
+        finally:
+            shutil.rmtree(folder)
+
+    def collect(self, task: Task, workplace: Path, status: int) -> Report:
+        """The report of a program that has exited with `status`, having written to `stderr`."""
+        names = output_names(task.name, task.output_count)
+        made = [workplace / f"out_{number}" for number in range(task.output_count)]
+        if status or not all(path.exists() for path in made):
+            ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+            error = stderr_of(workplace) or f"The {task.stage} program {ending} before its end."
+            return Report(task.name, error=error)
+        for name, path in zip(names, made, strict=True):
+            path.replace(self.folder / name)
+        return Report(task.name, tuple(map(self.file, names)))
+
+
+def stderr_of(workplace: Path) -> str:
+    path = workplace / "stderr"
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _STDERR_KEPT))
+        return file.read().decode(errors="replace").rstrip()

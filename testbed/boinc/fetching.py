@@ -1,0 +1,101 @@
+"""How a client gets a task's inputs: from itself, from mappers, or from the server."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from random import Random
+from typing import TypeVar
+
+from testbed.boinc.hosting import Hosting
+from testbed.boinc.messages import File, Input, Peer, Task
+from testbed.boinc.world import ClientWorld, Refused, Unreachable
+from testbed.experiment.boinc import Boinc
+from testbed.experiment.topology import SERVER
+
+T = TypeVar("T")
+
+
+async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try until the server can be reached, pausing longer each time, up to 4 s."""
+    pause = 0.25
+    while True:
+        try:
+            return await attempt()
+        except Unreachable:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 4)
+
+
+class Fetch:
+    """The downloads of one task."""
+
+    def __init__(
+        self, node: str, task: Task, settings: Boinc, hosting: Hosting, world: ClientWorld
+    ) -> None:
+        self._node = node
+        self._task = task
+        self._settings = settings
+        self._hosting = hosting
+        self._world = world
+        self._peer_failures = 0
+
+    async def program(self) -> None:
+        await self._from_server(self._task.program)
+
+    async def inputs(self, random: Random) -> None:
+        # In an order of its own, or all reducers would crowd the same mappers at each moment.
+        missing = list(self._task.inputs)
+        random.shuffle(missing)
+        lanes, queue = min(len(missing), self._settings.parallel_downloads), iter(missing)
+        if lanes == 1:
+            await self._lane(queue)
+            return
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(lanes):
+                    group.create_task(self._lane(queue))
+        except* Refused as refusals:
+            raise refusals.exceptions[0] from None
+
+    async def _lane(self, queue: Iterator[Input]) -> None:
+        for file, holders in queue:
+            if own := self._hosting.find(self._task.job, file.md5):
+                self._world.copy(own, file)
+                self._downloaded(file, self._node, self._world.now())
+            elif not await self._from_mappers(file, holders):
+                await self._from_server(file)
+
+    async def _from_mappers(self, file: File, holders: tuple[Peer, ...]) -> bool:
+        for peer in holders:
+            if self._peer_failures >= self._settings.peer_failures:
+                break
+            try:
+                await self._download(file, peer)
+                return True
+            except (Unreachable, Refused):
+                self._peer_failures += 1
+        return False
+
+    async def _from_server(self, file: File) -> None:
+        await persistently(lambda: self._download(file, None))
+
+    async def _download(self, file: File, peer: Peer | None) -> None:
+        source, began = peer.name if peer else SERVER, self._world.now()
+        try:
+            if await self._world.download(file, self._task.job, peer) != file.md5:
+                raise Refused(f"{file.name} came with the wrong hash")
+        except (Unreachable, Refused) as error:
+            where = {"node": self._node, "task": self._task.name, "file": file.name}
+            self._world.record("download_failed", **where, source=source, cause=str(error))
+            raise
+        self._downloaded(file, source, began)
+
+    def _downloaded(self, file: File, source: str, began: float) -> None:
+        self._world.record(
+            "downloaded",
+            node=self._node,
+            task=self._task.name,
+            file=file.name,
+            source=source,
+            bytes=file.size,
+            began=round(began, 6),
+        )

@@ -1,0 +1,170 @@
+"""The server's books: jobs, units and replicas. Every change is stored and recorded.
+
+The ledger is told facts and times. It never waits, and it does not know who is connected.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from sortedcontainers import SortedDict
+
+from testbed.boinc.jobs import Job, JobPlan
+from testbed.boinc.messages import Input, Peer, Report, Task, output_names
+from testbed.boinc.store import Store
+from testbed.boinc.workunit import Replica, Rules, State, WorkUnit
+from testbed.events import Record
+from testbed.experiment import Experiment
+
+
+class Ledger:
+    def __init__(
+        self, experiment: Experiment, plans: Sequence[JobPlan], store: Store, record: Record
+    ) -> None:
+        self.jobs: dict[int, Job] = {}
+        self.replicas: dict[str, Replica] = {}
+        self.newly_ended: list[Job] = []  # for the server to announce and clear
+        self._settings = experiment.boinc
+        self._store = store
+        self._record = record
+        self._shuffle = experiment.random("holders").shuffle
+        self._pending: SortedDict[int, WorkUnit] = SortedDict()
+        self._unit_count = 0
+        nodes = experiment.topology.clients
+        self._candidates = cache(lambda memory: sum(node.fits(memory) for node in nodes))
+        self._restore({plan.id: plan for plan in plans})
+
+    def pending(self) -> Iterator[WorkUnit]:
+        """Units with unsent replicas, oldest first. They may be sent while this is read."""
+        serial = -1
+        while (index := self._pending.bisect_right(serial)) < len(self._pending):
+            serial, unit = self._pending.peekitem(index)
+            yield unit
+
+    def undecided(self) -> list[WorkUnit]:
+        stages = (units for job in self.jobs.values() for units in job.stages.values())
+        return [unit for units in stages for unit in units if not unit.decided]
+
+    def submit(self, plan: JobPlan, now: float) -> None:
+        job = self.jobs[plan.id] = Job(plan, now)
+        self._store.save_job(plan.id, now, ended=False)
+        self._record("job_submitted", job=plan.id, maps=len(plan.splits), reduces=plan.reduces)
+        self._advance(job)
+
+    def send(self, unit: WorkUnit, node: str, address: str | None, now: float) -> Replica:
+        serves = unit.stage == "map" and self._settings.transfers != "server"
+        holder = Peer(node, address) if address and serves else None
+        replica = unit.send(node, now + self._settings.deadline, holder)
+        self.replicas[replica.name] = replica
+        self._changed(replica)
+        return replica
+
+    def describe(self, replica: Replica, with_holders: bool) -> Task:
+        """The task as it is sent. Holders are listed now, to include the latest valid copies."""
+        unit, job = replica.unit, self.jobs[replica.unit.job]
+        plan, stage = job.plan, unit.stage
+        if stage == "map":
+            inputs = [Input(plan.splits[unit.position])]
+        else:
+            inputs = [
+                Input(outputs[unit.position], self._holders(source) if with_holders else ())
+                for source, outputs in zip(job.stages["map"], job.accepted("map"), strict=True)
+            ]
+        return Task(
+            *(replica.name, unit.name, unit.job, stage, plan.programs[stage], tuple(inputs)),
+            *(plan.output_count(stage), plan.memory, replica.deadline),
+        )
+
+    def output_names(self, replica: Replica) -> list[str]:
+        unit = replica.unit
+        return output_names(replica.name, self.jobs[unit.job].plan.output_count(unit.stage))
+
+    def expire(self, replica: Replica) -> None:
+        replica.state = State.LATE
+        self._changed(replica)
+
+    def accept(self, replica: Replica, report: Report) -> None:
+        unit, job = replica.unit, self.jobs[replica.unit.job]
+        unit.accept(replica, report)
+        self._changed(replica)
+        if unit.abandoned:
+            return
+        was_decided = unit.decided
+        for judged in unit.validate():
+            self._changed(judged)
+        if failure := unit.failure():
+            self.fail(job, failure)
+        elif unit.decided and not was_decided:
+            self._store.save_unit(unit)
+            self._record(f"{unit.stage}_validated", job=unit.job, unit=unit.name, node=replica.node)
+            job.undecided -= 1
+            if not job.undecided:
+                self._advance(job)
+
+    def fail(self, job: Job, cause: str) -> None:
+        for units in job.stages.values():
+            for unit in units:
+                unit.abandoned = unit.canonical is None
+                self._pending.pop(unit.serial, None)
+        self._end(job, "job_failed", cause=cause)
+
+    def _advance(self, job: Job) -> None:
+        """Create the next stage's units: the paper's dynamic creation of reduces."""
+        if (stage := job.next_stage) is None:
+            outputs = [files[0].name for files in job.accepted("reduce")]
+            self._end(job, "job_finished", outputs=outputs)
+            return
+        rules = self._rules(job.plan, stage)
+        for position in range(job.plan.unit_count(stage)):
+            unit = WorkUnit(self._unit_count, job.plan.id, stage, position, rules)
+            self._add(unit)
+            self._store.save_unit(unit)
+            self._record(f"{stage}_created", job=unit.job, unit=unit.name, unsent=unit.unsent)
+
+    def _end(self, job: Job, event: str, **fields: object) -> None:
+        job.ended = True
+        self.newly_ended.append(job)
+        self._store.save_job(job.plan.id, job.submitted, ended=True)
+        self._record(event, job=job.plan.id, **fields)
+
+    def _add(self, unit: WorkUnit) -> None:
+        job = self.jobs[unit.job]
+        job.stages.setdefault(unit.stage, []).append(unit)
+        job.undecided += not unit.decided
+        self._unit_count += 1
+        self.replicas.update((replica.name, replica) for replica in unit.replicas.values())
+        if unit.unsent:
+            self._pending[unit.serial] = unit
+
+    def _changed(self, replica: Replica) -> None:
+        unit = replica.unit
+        if unsent := unit.unsent:
+            self._pending[unit.serial] = unit
+        else:
+            self._pending.pop(unit.serial, None)
+        self._store.save_replica(replica)
+        self._record(
+            f"task_{replica.state}",
+            job=unit.job,
+            stage=unit.stage,
+            unit=unit.name,
+            task=replica.name,
+            node=replica.node,
+            unsent=unsent,
+        )
+
+    def _holders(self, unit: WorkUnit) -> tuple[Peer, ...]:
+        holders = [replica.holder for replica in unit.having(State.VALID) if replica.holder]
+        self._shuffle(holders)  # so that no one mapper is asked first by every reducer
+        return tuple(holders)
+
+    def _rules(self, plan: JobPlan, stage: str) -> Rules:
+        boinc = self._settings
+        limits = boinc.max_errors, boinc.max_replicas, self._candidates(plan.memory)
+        return Rules(getattr(boinc.replicas, stage), boinc.quorum, *limits)
+
+    def _restore(self, plans: dict[int, JobPlan]) -> None:
+        for number, submitted, ended in self._store.jobs():
+            self.jobs[number] = Job(plans[number], submitted, ended=ended)
+        for unit in self._store.units(lambda job, stage: self._rules(plans[job], stage)):
+            unit.abandoned = self.jobs[unit.job].ended and unit.canonical is None
+            self._add(unit)

@@ -1,0 +1,71 @@
+"""What clients and the server tell each other. `wire` turns these into BOINC's XML."""
+
+from typing import NamedTuple
+
+
+class File(NamedTuple):
+    """A handle. BOINC knows files by name, so one name never stands for two contents."""
+
+    name: str
+    size: int
+    md5: str
+
+
+class Peer(NamedTuple):
+    name: str
+    address: str
+
+
+class Input(NamedTuple):
+    file: File  # the server's own copy
+    holders: tuple[Peer, ...] = ()  # mappers to try first, in this order
+
+
+class Task(NamedTuple):
+    """One replica of a work unit, as its client sees it."""
+
+    name: str
+    unit: str
+    job: int
+    stage: str
+    program: File
+    inputs: tuple[Input, ...]
+    output_count: int
+    memory: int
+    deadline: float
+
+
+def output_names(task: str, count: int) -> list[str]:
+    return [f"{task}_{number}" for number in range(count)]
+
+
+class Report(NamedTuple):
+    task: str
+    outputs: tuple[File, ...] = ()
+    error: str | None = None  # for a failed program, its standard error
+    aborted: bool = False  # dropped at the server's request, which is no error
+
+
+class Host(NamedTuple):
+    name: str
+    cores: int
+    slots: int
+    speed: float
+    memory: int | None
+    address: str | None  # where it serves its map outputs; None for a plain BOINC client
+
+
+class WorkRequest(NamedTuple):
+    host: Host
+    wanted: int  # how many more tasks it can take
+    holding: tuple[str, ...] = ()  # tasks that it has and is not reporting
+    reports: tuple[Report, ...] = ()
+    jobs: tuple[int, ...] = ()  # jobs whose end it wants to hear of
+    may_wait: bool = False  # the server may hold this request until it has something to say
+
+
+class WorkReply(NamedTuple):
+    tasks: tuple[Task, ...] = ()
+    acknowledged: tuple[str, ...] = ()
+    needless: tuple[str, ...] = ()  # tasks to drop unless they have started
+    ended_jobs: tuple[int, ...] = ()

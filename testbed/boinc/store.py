@@ -1,0 +1,68 @@
+"""The server's state in SQLite. What is committed here is all that a new server needs."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from testbed.boinc.messages import File, Peer
+from testbed.boinc.workunit import Replica, Rules, State, WorkUnit
+
+# A killed process loses nothing without syncing, and the machine's own crash is not modelled.
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS job (id INTEGER PRIMARY KEY, submitted REAL, ended INTEGER);
+CREATE TABLE IF NOT EXISTS unit (
+    serial INTEGER PRIMARY KEY, job INTEGER, stage TEXT, position INTEGER, canonical TEXT
+);
+CREATE TABLE IF NOT EXISTS replica (
+    name TEXT PRIMARY KEY, unit INTEGER, node TEXT, deadline REAL, address TEXT,
+    state TEXT, outputs TEXT, error TEXT
+);
+"""
+
+
+class Store:
+    def __init__(self, path: Path | str) -> None:
+        self._database = sqlite3.connect(path)
+        self._database.executescript(_SCHEMA)
+
+    def save_job(self, job: int, submitted: float, ended: bool) -> None:
+        self._database.execute("REPLACE INTO job VALUES (?, ?, ?)", (job, submitted, ended))
+
+    def save_unit(self, unit: WorkUnit) -> None:
+        canonical = unit.canonical and unit.canonical.node
+        row = unit.serial, unit.job, unit.stage, unit.position, canonical
+        self._database.execute("REPLACE INTO unit VALUES (?, ?, ?, ?, ?)", row)
+
+    def save_replica(self, replica: Replica) -> None:
+        address = replica.holder and replica.holder.address
+        sent = replica.name, replica.unit.serial, replica.node, replica.deadline, address
+        outcome = replica.state.value, json.dumps(replica.outputs), replica.error
+        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?)", sent + outcome)
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def jobs(self) -> Iterator[tuple[int, float, bool]]:
+        """Each job's id, when it was submitted, and whether it has ended."""
+        for job, submitted, ended in self._database.execute("SELECT * FROM job ORDER BY id"):
+            yield job, submitted, bool(ended)
+
+    def units(self, rules: Callable[[int, str], Rules]) -> Iterator[WorkUnit]:
+        """Each unit with its replicas, oldest first. `rules` is asked for a job's stage."""
+        replicas: dict[int, list[tuple[Any, ...]]] = {}
+        for row in self._database.execute("SELECT * FROM replica ORDER BY deadline, name"):
+            replicas.setdefault(row[1], []).append(row)
+        rows = self._database.execute("SELECT * FROM unit ORDER BY serial").fetchall()
+        for serial, job, stage, position, canonical in rows:
+            unit = WorkUnit(serial, job, stage, position, rules(job, stage))
+            for name, _, node, deadline, address, state, outputs, error in replicas.get(serial, []):
+                holder = Peer(node, address) if address else None
+                files = tuple(File(*file) for file in json.loads(outputs))
+                replica = Replica(name, unit, node, deadline, holder, State(state), files, error)
+                unit.replicas[node] = replica
+            unit.canonical = unit.replicas.get(canonical)
+            yield unit

@@ -1,0 +1,121 @@
+"""`<scheduler_reply>`.
+
+The stock client skips unknown elements only inside `workunit`, `result` and `file_info`. At the
+top level it would read their children as its own, so ours there have names that it does not know.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+from testbed.boinc.messages import Input, Peer, Task, WorkReply, output_names
+from testbed.boinc.wire import elements as xml
+from testbed.boinc.wire.requests import FLOPS_AT_SPEED_ONE, PLATFORM
+from testbed.boinc.wire.uploads import MAX_UPLOAD_BYTES
+
+_VERSION = 100
+
+
+class Project(NamedTuple):
+    url: str
+    epoch: float  # the Unix time at which the run's clock read zero
+
+
+def write_reply(reply: WorkReply, project: Project, authenticator: str) -> bytes:
+    root = xml.element(
+        "scheduler_reply",
+        *(xml.element("result_ack", name=name) for name in reply.acknowledged),
+        *(xml.element("result_abort_if_not_started", name=name) for name in reply.needless),
+        *(part for task in reply.tasks for part in _task(task, project, authenticator)),
+        xml.element("mapreduce", *(xml.leaf("ended_job", job) for job in reply.ended_jobs)),
+        project_name="testbed",
+    )
+    return xml.serialise(root)
+
+
+def read_reply(data: bytes, project: Project) -> WorkReply:
+    root = xml.parse(data, "scheduler_reply")
+    infos = {xml.file_name(info): info for info in root.iterfind("file_info")}
+    units = {xml.text(unit, "name"): unit for unit in root.iterfind("workunit")}
+    programs = {
+        xml.text(version, "app_name"): infos[xml.text(version, "file_ref/file_name")]
+        for version in root.iterfind("app_version")
+    }
+
+    def task(result: Element) -> Task:
+        unit = units[xml.text(result, "wu_name")]
+        return Task(
+            name=xml.file_name(result),
+            unit=xml.text(unit, "name"),
+            job=xml.whole(unit, "mapreduce/job"),
+            stage=xml.text(unit, "mapreduce/stage"),
+            program=xml.read_file_info(programs[xml.text(unit, "app_name")]),
+            inputs=tuple(_read_input(infos[n]) for n in xml.texts(unit, "file_ref/file_name")),
+            output_count=len(result.findall("file_ref")),
+            memory=xml.whole(unit, "rsc_memory_bound"),
+            deadline=xml.number(result, "report_deadline") - project.epoch,
+        )
+
+    return WorkReply(
+        tuple(map(task, root.iterfind("result"))),
+        acknowledged=xml.texts(root, "result_ack/name"),
+        needless=xml.texts(root, "result_abort_if_not_started/name"),
+        ended_jobs=xml.wholes(root, "mapreduce/ended_job"),
+    )
+
+
+def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]:
+    app, outputs = task.program.name, output_names(task.name, task.output_count)
+    version = {"version_num": _VERSION, "platform": PLATFORM}
+    yield xml.element("app", name=app)
+    yield xml.file_info(task.program, url=f"{project.url}download/{app}", executable=True)
+    yield xml.element(
+        "app_version",
+        xml.element("file_ref", file_name=app, main_program=True),
+        app_name=app,
+        **version,
+        avg_ncpus=1,
+        flops=FLOPS_AT_SPEED_ONE,
+    )
+    for file, holders in task.inputs:
+        mappers = [xml.element("mapper", name=peer.name, address=peer.address) for peer in holders]
+        extension = [xml.element("mapreduce", *mappers)] if mappers else []
+        yield xml.file_info(file, *extension, url=f"{project.url}download/{file.name}")
+    yield xml.element(
+        "workunit",
+        *_references("in", [each.file.name for each in task.inputs]),
+        xml.element("mapreduce", job=task.job, stage=task.stage),
+        name=task.unit,
+        app_name=app,
+        rsc_memory_bound=task.memory,
+    )
+    for name in outputs:
+        yield xml.element(
+            "file_info",
+            name=name,
+            max_nbytes=MAX_UPLOAD_BYTES,
+            upload_url=f"{project.url}file_upload_handler",
+            xml_signature=authenticator,  # clients echo it with the upload
+        )
+    yield xml.element(
+        "result",
+        *_references("out", outputs),
+        name=task.name,
+        wu_name=task.unit,
+        report_deadline=f"{project.epoch + task.deadline:.3f}",
+        **version,
+        report_immediately=True,
+    )
+
+
+def _references(prefix: str, names: list[str]) -> Iterator[Element]:
+    for number, name in enumerate(names):
+        yield xml.element(
+            "file_ref", file_name=name, open_name=f"{prefix}_{number}", copy_file=True
+        )
+
+
+def _read_input(info: Element) -> Input:
+    mappers = info.iterfind("mapreduce/mapper")
+    holders = tuple(Peer(xml.text(each, "name"), xml.text(each, "address")) for each in mappers)
+    return Input(xml.read_file_info(info), holders)

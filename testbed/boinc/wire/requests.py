@@ -1,0 +1,90 @@
+"""`<scheduler_request>`."""
+
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element
+
+from testbed.boinc.messages import Host, Report, WorkRequest
+from testbed.boinc.wire import elements as xml
+
+PLATFORM = "x86_64-pc-linux-gnu"
+FLOPS_AT_SPEED_ONE = 1e9
+
+# A result's state and exit status, as the stock client reports them.
+_SUCCEEDED, _FAILED, _ABORTED = (5, 0), (3, 1), (6, 202)
+
+
+def write_request(request: WorkRequest, authenticator: str) -> bytes:
+    host = request.host
+    root = xml.element(
+        "scheduler_request",
+        xml.element(
+            "host_info",
+            domain_name=host.name,
+            p_ncpus=host.cores,
+            p_fpops=host.speed * FLOPS_AT_SPEED_ONE,
+            m_nbytes=host.memory,
+        ),
+        *map(_result, request.reports),
+        xml.element(
+            "other_results", *(xml.element("other_result", name=n) for n in request.holding)
+        ),
+        xml.element(
+            "mapreduce",
+            *(xml.leaf("job", job) for job in request.jobs),
+            slots=host.slots,
+            address=host.address,
+            may_wait=request.may_wait,
+        ),
+        authenticator=authenticator,
+        platform_name=PLATFORM,
+        work_req_seconds=int(request.wanted > 0),
+        cpu_req_instances=request.wanted,
+    )
+    return xml.serialise(root)
+
+
+def read_request(data: bytes, accounts: Mapping[str, str]) -> WorkRequest:
+    """`accounts` gives the node that owns each authenticator."""
+    root = xml.parse(data, "scheduler_request")
+    if (name := accounts.get(xml.text(root, "authenticator"))) is None:
+        raise xml.Malformed("unknown authenticator")
+    cores = xml.whole(root, "host_info/p_ncpus")
+    host = Host(
+        name,
+        cores,
+        slots=next(iter(xml.wholes(root, "mapreduce/slots")), cores),
+        speed=xml.number(root, "host_info/p_fpops") / FLOPS_AT_SPEED_ONE,
+        memory=next(iter(xml.wholes(root, "host_info/m_nbytes")), None),
+        address=root.findtext("mapreduce/address"),
+    )
+    wants_work = xml.number(root, "work_req_seconds") > 0
+    return WorkRequest(
+        host,
+        wanted=xml.whole(root, "cpu_req_instances") if wants_work else 0,
+        holding=xml.texts(root, "other_results/other_result/name"),
+        reports=tuple(map(_read_result, root.iterfind("result"))),
+        jobs=xml.wholes(root, "mapreduce/job"),
+        may_wait=root.find("mapreduce/may_wait") is not None,
+    )
+
+
+def _result(report: Report) -> Element:
+    state, status = _ABORTED if report.aborted else _SUCCEEDED if report.error is None else _FAILED
+    return xml.element(
+        "result",
+        *map(xml.file_info, report.outputs),
+        name=report.task,
+        state=state,
+        exit_status=status,
+        stderr_out=report.error,
+    )
+
+
+def _read_result(result: Element) -> Report:
+    name = xml.text(result, "name")
+    outcome = xml.whole(result, "state"), xml.whole(result, "exit_status")
+    if outcome == _SUCCEEDED:
+        return Report(name, tuple(map(xml.read_file_info, result.iterfind("file_info"))))
+    if outcome == _ABORTED:
+        return Report(name, aborted=True)
+    return Report(name, error=result.findtext("stderr_out") or f"Exit status {outcome[1]}.")

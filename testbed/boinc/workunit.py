@@ -1,0 +1,141 @@
+"""A work unit and its replicas: BOINC's validation rules, with no I/O in them.
+
+Each replica goes to a different node. It is SENT, perhaps LATE, and then RETURNED with outputs,
+FAILED, or CANCELLED. When `quorum` returned replicas have the same hashes, the first of them is
+canonical; from then on each returned replica is VALID or INVALID. A late replica is replaced at
+once, but still counts if it reports.
+
+Unsent replicas are not objects. Their number follows from the rest, so reissue needs no code.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from testbed.boinc.messages import File, Peer, Report
+
+
+class State(StrEnum):
+    SENT = "sent"
+    LATE = "late"
+    RETURNED = "returned"
+    VALID = "valid"
+    INVALID = "invalid"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+OUTSTANDING = (State.SENT, State.LATE)
+
+
+class Rules(NamedTuple):
+    replicas: int
+    quorum: int
+    max_errors: int
+    max_replicas: int
+    candidates: int  # nodes that could ever take a replica
+
+
+@dataclass(slots=True, eq=False)
+class Replica:
+    name: str
+    unit: "WorkUnit"
+    node: str
+    deadline: float
+    holder: Peer | None = None  # where its outputs are served, if they are
+    state: State = State.SENT
+    outputs: tuple[File, ...] = ()
+    error: str | None = None
+
+    @property
+    def hashes(self) -> tuple[str, ...]:
+        return tuple([file.md5 for file in self.outputs])
+
+
+@dataclass(slots=True, eq=False)
+class WorkUnit:
+    serial: int  # order of creation
+    job: int
+    stage: str
+    position: int
+    rules: Rules
+    replicas: dict[str, Replica] = field(default_factory=dict)  # by node
+    canonical: Replica | None = None
+    abandoned: bool = False  # its job failed
+
+    @property
+    def name(self) -> str:
+        return f"job{self.job}-{self.stage}{self.position}"
+
+    @property
+    def decided(self) -> bool:
+        return self.canonical is not None or self.abandoned
+
+    @property
+    def unsent(self) -> int:
+        if self.decided:
+            return 0
+        sent, returned = len(self.having(State.SENT)), len(self.having(State.RETURNED))
+        to_agree = self.rules.quorum - (len(self._majority()) if returned else 0)
+        wanted = max(self.rules.replicas - returned, to_agree) - sent
+        return max(0, min(wanted, self._spare))
+
+    def having(self, *states: State) -> list[Replica]:
+        return [replica for replica in self.replicas.values() if replica.state in states]
+
+    def send(self, node: str, deadline: float, holder: Peer | None = None) -> Replica:
+        if node in self.replicas:
+            raise ValueError(f"{node} already had a replica of {self.name}")
+        name = f"{self.name}_{len(self.replicas)}"
+        replica = self.replicas[node] = Replica(name, self, node, deadline, holder)
+        return replica
+
+    def accept(self, replica: Replica, report: Report) -> None:
+        if report.aborted:
+            replica.state = State.CANCELLED
+        elif report.error is not None:
+            replica.state, replica.error = State.FAILED, report.error
+        else:
+            replica.state, replica.outputs = State.RETURNED, report.outputs
+
+    def validate(self) -> list[Replica]:
+        """Judge the returned replicas if a quorum allows, and give those that were judged."""
+        if self.canonical is None:
+            if len(majority := self._majority()) < self.rules.quorum:
+                return []
+            self.canonical = majority[0]
+        judged, right = self.having(State.RETURNED), self.canonical.hashes
+        for replica in judged:
+            replica.state = State.VALID if replica.hashes == right else State.INVALID
+        return judged
+
+    def failure(self) -> str | None:
+        """Why this unit can never be validated, if that is so."""
+        if self.decided:
+            return None
+        failed, agreeing = self.having(State.FAILED), len(self._majority())
+        hopeful = agreeing + len(self.having(*OUTSTANDING)) + self._spare
+        if len(failed) <= self.rules.max_errors and hopeful >= self.rules.quorum:
+            return None
+        if failed:
+            nodes = ", ".join(replica.node for replica in failed)
+            return f"{self.name} failed on {nodes}:\n{failed[-1].error}"
+        returned = len(self.having(State.RETURNED))
+        cause = (
+            f"its {returned} results disagree. A job must give the same output every time"
+            if returned > agreeing
+            else "its other replicas missed the deadline. Raise `boinc.deadline`"
+        )
+        return f"{self.name} cannot reach a quorum of {self.rules.quorum}: {cause}."
+
+    @property
+    def _spare(self) -> int:
+        """How many more replicas could ever be sent."""
+        return min(self.rules.max_replicas, self.rules.candidates) - len(self.replicas)
+
+    def _majority(self) -> list[Replica]:
+        groups: defaultdict[tuple[str, ...], list[Replica]] = defaultdict(list)
+        for replica in self.having(State.RETURNED):
+            groups[replica.hashes].append(replica)
+        return max(groups.values(), key=len, default=[])

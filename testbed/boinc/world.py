@@ -1,0 +1,56 @@
+"""What the server and the client need from the world that they run in.
+
+Time is asyncio's. Everything else is here, in messages and file handles: XML, HTTP and bytes on
+disk lie below.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest
+
+# After so long without a connection, or without a byte of a download, a host is Unreachable.
+CONNECT_SECONDS = 10.0
+STALL_SECONDS = 30.0
+
+# A mapper's answer to "do you serve the output of this job with this hash?"
+FindOutput = Callable[[int, str], File | None]
+
+
+class Unreachable(Exception):
+    """The other side did not answer, or stopped answering. Trying again may work."""
+
+
+class Refused(Exception):
+    """The other side answered no. Trying again will not work."""
+
+
+class World(Protocol):
+    def now(self) -> float:
+        """Seconds on the run's one clock."""
+
+    def record(self, event: str, **fields: object) -> None: ...
+
+
+class ServerWorld(World, Protocol):
+    def holds(self, file: File) -> bool:
+        """Whether exactly this file was uploaded."""
+
+
+class ClientWorld(World, Protocol):
+    async def call(self, request: WorkRequest) -> WorkReply: ...
+
+    async def download(self, file: File, job: int, peer: Peer | None) -> str:
+        """Fetch a file from a peer, or else from the server. Returns the hash of what came."""
+
+    async def upload(self, files: tuple[File, ...]) -> None: ...
+
+    async def compute(self, task: Task, slot: int) -> Report: ...
+
+    async def serve(self, find: FindOutput) -> None:
+        """Accept peers' requests until cancelled."""
+
+    def copy(self, own: File, wanted: File) -> None:
+        """Give a file on this node's disk a second name."""
+
+    def discard(self, files: Iterable[File]) -> None: ...

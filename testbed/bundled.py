@@ -1,0 +1,16 @@
+"""The experiments, topologies, jobs and image definition that ship with the testbed."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries these folders inside the package; a checkout has them beside it.
+ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+
+
+def _by_name(folder: str, pattern: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((ROOT / folder).glob(pattern))}
+
+
+EXPERIMENTS = _by_name("experiments", "*.yaml")
+TOPOLOGIES = _by_name("topologies", "*.yaml")
+JOBS = _by_name("workloads", "*.py")

@@ -1,0 +1,55 @@
+"""Live progress on standard error: one line that changes on a terminal, a few lines in a log."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from testbed.cli.text import size
+from testbed.experiment import Experiment
+from testbed.results.tally import Tally
+
+_LOG_EVERY_SECONDS = 3
+
+
+class Progress:
+    def __init__(self, experiment: Experiment) -> None:
+        self._nodes = len(experiment.topology.clients)
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._logged, self._next_log = "", 0.0
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(text)
+
+    def progress(self, tally: Tally) -> None:
+        line = self._line(tally)
+        if self._console.is_terminal:
+            self._live.update(Text(line), refresh=True)
+        elif line != self._logged and time.monotonic() >= self._next_log:
+            self._logged, self._next_log = line, time.monotonic() + _LOG_EVERY_SECONDS
+            self.note(line)
+
+    def _line(self, tally: Tally) -> str:
+        if tally.began is None:
+            return f"Starting the server and {self._nodes} nodes…"
+        jobs = tally.jobs.values()
+        stages = [
+            f"{stage}s {sum(job.validated[stage] for job in jobs)}"
+            f"/{sum(job.units[stage] for job in jobs)}"
+            for stage in ("map", "reduce")
+        ]
+        traffic = f"from server {size(tally.bytes['server'])}, peers {size(tally.bytes['peer'])}"
+        return f"{tally.time - tally.began:6.1f} s  {', '.join(stages)}; {traffic}"

@@ -1,0 +1,142 @@
+"""The Ray actors, and the world as the server and a client find it inside their containers."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from testbed.boinc.client import Client
+from testbed.boinc.disk import Disk, stderr_of
+from testbed.boinc.jobs import JobPlan
+from testbed.boinc.messages import Report, Task
+from testbed.boinc.server import Server
+from testbed.boinc.store import Store
+from testbed.boinc.wire.project_site import Uploads, listening, project_site
+from testbed.boinc.wire.replies import Project
+from testbed.boinc.wire.transport import Transport
+from testbed.emulation.machine import SYSTEM_PATH
+from testbed.emulation.ray_workers import slot_files
+from testbed.events import EventLog
+from testbed.experiment import Experiment
+from testbed.experiment.topology import Node
+from testbed.mapreduce.program import TASK_ENVIRONMENT
+
+# Inside a container
+DISK, EVENTS, LOG = "/var/lib/boinc", "/var/log/events.jsonl", "/var/log/node.log"
+SERVER_PORT, PEER_PORT = 80, 31416
+
+
+class Brief(NamedTuple):
+    """What every actor is told."""
+
+    experiment: Experiment
+    origin: float  # the machine's monotonic time when the run's clock read zero
+    project: Project
+
+
+class NodeWorld:
+    def __init__(self, origin: float) -> None:
+        self._origin = origin
+        self._events = EventLog(Path(EVENTS), self.now)
+        self._log = open(LOG, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
+        self.disk = Disk(Path(DISK))
+
+    def now(self) -> float:
+        return time.monotonic() - self._origin
+
+    def record(self, event: str, **fields: object) -> None:
+        self._events.record(event, **fields)
+        self.log(" ".join([event, *(f"{key}={value}" for key, value in fields.items())]))
+
+    def log(self, text: str) -> None:
+        print(f"{self.now():9.3f} {text}", file=self._log)
+
+
+class ServerWorld(NodeWorld):
+    def __init__(self, origin: float) -> None:
+        super().__init__(origin)
+        self.uploads = Uploads(self.disk)
+        self.holds = self.uploads.holds
+
+
+class ClientWorld(NodeWorld):
+    def __init__(self, brief: Brief, authenticator: str, address: str) -> None:
+        super().__init__(brief.origin)
+        transport = Transport(brief.project, authenticator, address, self.disk)
+        self.call, self.serve = transport.call, transport.serve
+        self.download, self.upload = transport.download, transport.upload
+        self.copy, self.discard = self.disk.copy, self.disk.discard
+        self._slots = slot_files()
+
+    async def compute(self, task: Task, slot: int) -> Report:
+        with self.disk.workplace(task) as folder:
+            with (folder / "stderr").open("wb") as output:
+                # The shell holds the program back until it is in its slot's cgroup.
+                gate = "sh", "-c", 'read _ && exec "$@"', "sh"
+                process = await asyncio.create_subprocess_exec(
+                    *(*gate, sys.executable, self.disk.path(task.program)),
+                    cwd=folder,
+                    env={"PATH": SYSTEM_PATH, **TASK_ENVIRONMENT},
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            try:
+                await asyncio.to_thread(self._join_slot, process.pid, slot)
+                await process.communicate(b"\n")
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                status = await process.wait()
+            if printed := stderr_of(folder):
+                self.log(f"{task.name} printed:\n{printed}")
+            return await asyncio.to_thread(self.disk.collect, task, folder, status)
+
+    def _join_slot(self, pid: int, slot: int) -> None:
+        for procs in self._slots[slot]:
+            os.write(procs, b"%d" % pid)
+
+
+class ServerActor:
+    def __init__(self, brief: Brief, plans: list[JobPlan], accounts: dict[str, str]) -> None:
+        self._brief, self._plans, self._accounts = brief, plans, accounts
+        self._listening = AsyncExitStack()
+
+    async def start(self, address: str) -> int:
+        """Open the project to clients, and give this process's id."""
+        experiment, origin, project = self._brief
+        world = ServerWorld(origin)
+        self._server = Server(experiment, self._plans, Store(Path(DISK, "server.sqlite")), world)
+        site = project_site(self._server, world.uploads, project, self._accounts)
+        await self._listening.enter_async_context(listening(site, address, SERVER_PORT))
+        return os.getpid()
+
+    async def run(self) -> None:
+        await self._server.run()
+
+
+class ClientActor:
+    def __init__(self, brief: Brief, node: Node, authenticator: str) -> None:
+        self._brief, self._node, self._authenticator = brief, node, authenticator
+
+    async def start(self, address: str) -> int:
+        """Get ready to work, and give this process's id."""
+        address = f"{address}:{PEER_PORT}"
+        world = ClientWorld(self._brief, self._authenticator, address)
+        self._client = Client(self._brief.experiment, self._node, address, world)
+        return os.getpid()
+
+    async def run(self) -> None:
+        self._work = asyncio.create_task(self._client.run())
+        with suppress(asyncio.CancelledError):
+            await self._work
+
+    async def stop(self) -> None:
+        self._work.cancel()
+        await asyncio.wait([self._work])

@@ -1,0 +1,91 @@
+"""A container's cgroups, on v1 or v2: CPU limits and CPU counters.
+
+    container          Ray's worker and the BOINC client, unlimited (on v2, in a child `agent`)
+      slots            limited to the node's cores; the power meter reads this one
+        0, 1…          a task each, limited to one core
+
+A quota on the whole container would let one task use every slot's share, and would slow the
+node's transfers too.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from testbed.errors import CannotEmulate
+
+_MOUNT = Path("/sys/fs/cgroup")
+# A short period spreads a task's work evenly over time, which keeps the meter quiet.
+_PERIOD_MICROSECONDS = 20_000
+_LEAST_QUOTA_MICROSECONDS = 1_000
+
+
+class Cgroups:
+    def __init__(self, pid: int) -> None:
+        by_controller: dict[str, Path] = {}
+        for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            mount = _MOUNT / controllers.removeprefix("name=")
+            by_controller |= dict.fromkeys(controllers.split(","), mount / path.lstrip("/"))
+        self._pid = pid
+        self._v2 = "cpu" not in by_controller
+        if self._v2:
+            self._limits = self._usage = by_controller[""]
+            self.agent = [self._limits / "agent"]
+        else:
+            self._limits, self._usage = by_controller["cpu"], by_controller["cpuacct"]
+            if unified := by_controller.get(""):  # a hybrid machine mounts v2 one level down
+                by_controller[""] = _MOUNT / "unified" / unified.relative_to(_MOUNT)
+            # Every controller, or `docker kill` and `docker pause` would miss the worker.
+            self.agent = sorted({path for path in by_controller.values() if path.is_dir()})
+        self.slots: list[list[Path]] = []  # for each slot, the cgroups that its task joins
+
+    def create_slots(self, count: int) -> None:
+        if self._v2:
+            # A v2 cgroup cannot both hold processes and hand a controller to its children.
+            self.agent[0].mkdir()
+            (self.agent[0] / "cgroup.procs").write_text(str(self._pid))
+            (self._limits / "cgroup.subtree_control").write_text("+cpu")
+        parents = sorted({self._limits / "slots", self._usage / "slots"})
+        for parent in parents:
+            parent.mkdir()
+            if self._v2:
+                (parent / "cgroup.subtree_control").write_text("+cpu")
+        self.slots = [[parent / str(slot) for parent in parents] for slot in range(count)]
+        for slot in self.slots:
+            for path in slot:
+                path.mkdir()
+
+    def limit(self, core_share: float, cores: int) -> None:
+        """Give each slot `core_share` of a real core, and all of them together `cores` of those."""
+        period = max(_PERIOD_MICROSECONDS, round(_LEAST_QUOTA_MICROSECONDS / core_share))
+        quota = max(_LEAST_QUOTA_MICROSECONDS, round(period * core_share))
+        self._set_quota(self._limits / "slots", quota * cores, period)
+        for slot in range(len(self.slots)):
+            self._set_quota(self._limits / "slots" / str(slot), quota, period)
+
+    def counters(self) -> tuple["CpuCounter", "CpuCounter"]:
+        """The CPU time of the tasks, and of the whole container."""
+        return CpuCounter(self._usage / "slots", self._v2), CpuCounter(self._usage, self._v2)
+
+    def _set_quota(self, cgroup: Path, quota: int, period: int) -> None:
+        v1 = {"cpu.cfs_period_us": str(period), "cpu.cfs_quota_us": str(quota)}
+        for name, value in ({"cpu.max": f"{quota} {period}"} if self._v2 else v1).items():
+            (cgroup / name).write_text(value)
+            if (found := (cgroup / name).read_text().strip()) != value:
+                raise CannotEmulate(f"{cgroup / name} was set to {value} and reads {found}")
+
+
+class CpuCounter:
+    """Stays at its last value once its container is gone."""
+
+    def __init__(self, cgroup: Path, v2: bool) -> None:
+        self._file = os.open(cgroup / ("cpu.stat" if v2 else "cpuacct.usage"), os.O_RDONLY)
+        # v2's first line is `usage_usec N`; v1 has only a number of nanoseconds.
+        self._word, self._unit = (1, 1e-6) if v2 else (0, 1e-9)
+        self._seconds = 0.0
+
+    def seconds(self) -> float:
+        with suppress(OSError):
+            self._seconds = int(os.pread(self._file, 64, 0).split()[self._word]) * self._unit
+        return self._seconds

@@ -1,0 +1,77 @@
+"""The child process that owns one emulated run, in a network namespace with no route out.
+
+It stops when its standard input closes, which is how the launcher both interrupts it and dies.
+Run as `python -m testbed.emulation.conductor RUN_ID LOCK_DESCRIPTOR`.
+"""
+
+import ctypes
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+
+import psutil
+from docker.errors import DockerException
+
+from testbed.emulation.cluster import Cluster
+from testbed.emulation.containers import remove_containers
+from testbed.emulation.ray_workers import start_fork_server
+from testbed.emulation.workspace import Workspace
+from testbed.errors import CannotEmulate
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(workspace: Workspace, lock: int) -> int:
+    os.set_inheritable(lock, False)
+    # Orphans stay our descendants, so all that the run started can be found.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    start_fork_server(workspace.path / "fork.sock", not_inherited=lock)
+    try:
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            threading.Thread(target=_interrupt_when_input_closes, daemon=True).start()
+            Cluster(workspace, pickle.loads(workspace.orders.read_bytes())).run()
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        pass
+    except (CannotEmulate, DockerException, OSError) as error:
+        traceback.print_exc()
+        workspace.refusal.write_text(str(error))
+        return 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    finally:
+        _tear_down(workspace)
+    return 0
+
+
+def _interrupt_when_input_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def _tear_down(workspace: Workspace) -> None:
+    """Links need no removal: they go with their namespaces, which go with their processes."""
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        remove_containers(workspace.run_id)  # before waiting: a paused one's processes cannot die
+        psutil.wait_procs(descendants, timeout=1)
+    if workspace.is_abandoned():
+        workspace.remove()
+
+
+if __name__ == "__main__":
+    status = main(Workspace(sys.argv[1]), int(sys.argv[2]))
+    sys.stderr.flush()
+    os._exit(status)  # Ray's exit handlers would wait for the processes that were just ended

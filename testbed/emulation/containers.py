@@ -1,0 +1,115 @@
+"""The node image and the containers of a run."""
+
+import hashlib
+import io
+import re
+import site
+import sys
+import tarfile
+import time
+import tomllib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import APIError, ImageNotFound
+from docker.types import LogConfig, Mount
+
+import testbed
+from testbed import bundled
+from testbed.errors import CannotEmulate
+
+RUN_LABEL, NODE_LABEL = "testbed.run", "testbed.node"
+_LIFELINE = "/run/lifeline"
+_REMOVAL_SECONDS = 60
+
+
+class Containers:
+    def __init__(self, run_id: str, lifeline: Path) -> None:
+        self._run_id = run_id
+        self._api = docker.from_env().api
+        definition = (bundled.ROOT / "images" / "node.toml").read_text()
+        self._image = f"testbed-node:{hashlib.sha256(definition.encode()).hexdigest()[:12]}"
+        image = tomllib.loads(definition)
+        self._build(image)
+        self._mounts = [_bind(path, path, read_only=True) for path in _programs(image["mounts"])]
+        self._mounts.append(_bind(lifeline, _LIFELINE, read_only=True))
+
+    def start(self, number: int, name: str, writable: Mapping[str, Path]) -> int:
+        """Start a container with no network, and give the id of its first process."""
+        container = self._api.create_container(
+            self._image,
+            # It waits for the conductor's lock, so it ends and is removed if the conductor dies.
+            ["/usr/bin/flock", "--shared", _LIFELINE, "/usr/bin/true"],
+            name=f"testbed-{self._run_id}-{number}-{re.sub('[^A-Za-z0-9_.-]', '_', name)}",
+            labels={RUN_LABEL: self._run_id, NODE_LABEL: name},
+            network_disabled=True,
+            host_config=self._api.create_host_config(
+                mounts=self._mounts + [_bind(path, inside) for inside, path in writable.items()],
+                network_mode="none",
+                pid_mode="host",  # the raylet signals the process id that a worker reports
+                auto_remove=True,
+                log_config=LogConfig(type="none"),
+            ),
+        )["Id"]
+        self._api.start(container)
+        return int(self._api.inspect_container(container)["State"]["Pid"])
+
+    def _build(self, image: Mapping[str, Any]) -> None:
+        if not self._api.images(self._image):
+            repository, tag = self._image.split(":")
+            self._api.import_image_from_data(_skeleton(image), repository=repository, tag=tag)
+
+
+def runs_with_containers() -> set[str]:
+    found = docker.from_env().api.containers(all=True, filters={"label": RUN_LABEL})
+    ids = {container["Labels"][RUN_LABEL] for container in found}
+    return {run_id for run_id in ids if re.fullmatch("[0-9a-f]{8}", run_id)}
+
+
+def remove_containers(run_id: str) -> None:
+    api, give_up = docker.from_env().api, time.monotonic() + _REMOVAL_SECONDS
+
+    def remove(container: Mapping[str, Any]) -> None:
+        with suppress(APIError):  # it is already on its way out
+            api.remove_container(container["Id"], force=True)
+
+    with ThreadPoolExecutor(8) as pool:
+        while left := api.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
+            if time.monotonic() > give_up:
+                raise CannotEmulate(f"Docker will not remove run {run_id}. Try `testbed clean`.")
+            list(pool.map(remove, left))
+            time.sleep(0.02)
+
+
+def _programs(system: list[str]) -> list[Path]:
+    """The folders that hold Python, its packages and the testbed, with none inside another."""
+    python = [sys.base_prefix, sys.prefix, *site.getsitepackages(), *testbed.__path__]
+    paths = {Path(path) for path in system + python if Path(path).exists()}
+    paths |= {path.resolve() for path in paths}
+    return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+
+def _bind(source: Path, target: Path | str, read_only: bool = False) -> Mount:
+    return Mount(str(target), str(source), type="bind", read_only=read_only)
+
+
+def _skeleton(image: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+
+        def add(name: str, kind: bytes, mode: int, link: str = "", data: bytes = b"") -> None:
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.mode, entry.linkname, entry.size = kind, mode, link, len(data)
+            archive.addfile(entry, io.BytesIO(data))
+
+        for name in image["directories"]:
+            add(name, tarfile.DIRTYPE, 0o755)
+        for name, target in image["links"].items():
+            add(name, tarfile.SYMTYPE, 0o777, link=target)
+        for name, text in image["files"].items():
+            add(name, tarfile.REGTYPE, 0o644, data=text.encode())
+    return buffer.getvalue()

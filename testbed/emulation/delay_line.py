@@ -1,0 +1,109 @@
+"""Delay, jitter and loss for a kernel without netem.
+
+Run in the router's namespace, where an iptables rule queues each forwarded packet (NFQUEUE). The
+packet stays in the kernel: only its id and interfaces come here, and the verdict goes back late.
+
+Each line of standard input is JSON, `[interface, inward, outward, seed]`, where a direction is
+`[delay, jitter, loss]`. It is echoed once it holds. The process ends with its input.
+"""
+
+import heapq
+import json
+import os
+import select
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from random import Random
+from time import monotonic
+
+# From linux/netfilter/nfnetlink_queue.h
+_NETLINK_NETFILTER, _SO_RCVBUFFORCE = 12, 33
+_PACKET, _VERDICT, _CONFIG = 0x300, 0x301, 0x302
+_CONFIG_COMMAND, _CONFIG_COPY, _CONFIG_LENGTH = 1, 2, 3
+_BIND, _COPY_METADATA, _VERDICT_ATTRIBUTE = 1, 1, 2
+_DROP, _ACCEPT = 0, 1
+# After two headers, a forwarded packet's attributes begin with its id and its two interfaces.
+_ID_AND_INTERFACES = struct.Struct("!24xI8xI4xI")
+
+
+class Impairment:
+    def __init__(self, settings: list[float], seed: str) -> None:
+        self._delay, self._jitter, self._loss = settings
+        self._random = Random(seed).random
+
+    def draw(self) -> float | None:
+        """One packet's delay, or None if it is lost. Jitter is uniform, as netem's is."""
+        if self._loss and self._random() < self._loss:
+            return None
+        return self._delay + self._jitter * (2 * self._random() - 1)
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        self.socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 1 << 26)
+        self.socket.bind((0, 0))
+        self.socket.send(_message(_CONFIG, _CONFIG_COMMAND, struct.pack("!BxH", _BIND, 0)))
+        self.socket.send(_message(_CONFIG, _CONFIG_COPY, struct.pack("!IB3x", 0, _COPY_METADATA)))
+        self.socket.send(_message(_CONFIG, _CONFIG_LENGTH, struct.pack("!I", 1 << 20)))
+        self.socket.setblocking(False)
+        self._verdict_head = _message(_VERDICT, _VERDICT_ATTRIBUTE, bytes(8))[:-8]
+
+    def arrivals(self) -> Iterator[tuple[int, int, int]]:
+        """Some of the packets that wait. Not all, so that those due are not kept waiting."""
+        with suppress(BlockingIOError):
+            for _ in range(64):
+                message = self.socket.recv(256)
+                if int.from_bytes(message[4:6], sys.byteorder) == _PACKET:
+                    yield _ID_AND_INTERFACES.unpack_from(message)
+
+    def decide(self, verdict: int, packets: list[int]) -> None:
+        head = self._verdict_head + verdict.to_bytes(4)
+        self.socket.send(b"".join([head + packet.to_bytes(4) for packet in packets]))
+
+
+def _message(kind: int, attribute: int, payload: bytes) -> bytes:
+    body = bytes(4) + struct.pack("HH", 4 + len(payload), attribute) + payload  # queue 0
+    return struct.pack("IHHII", 16 + len(body), kind, 1, 0, 0) + body
+
+
+def main() -> None:
+    queue = Queue()
+    inward: dict[int, Impairment] = {}
+    outward: dict[int, Impairment] = {}
+    held: list[tuple[float, int]] = []  # when each packet is due
+    last_due: dict[tuple[int, int], float] = {}
+    with suppress(PermissionError):
+        os.nice(-20)  # a late wake-up here is a wrong delay
+    while True:
+        pause = max(0, held[0][0] - monotonic()) if held else None
+        if sys.stdin in select.select([queue.socket, sys.stdin], [], [], pause)[0]:
+            if not (line := sys.stdin.readline()):
+                return
+            interface, towards_router, away, seed = json.loads(line)
+            index = socket.if_nametoindex(interface)
+            inward[index] = Impairment(towards_router, f"{seed}/in")
+            outward[index] = Impairment(away, f"{seed}/out")
+            print(line, end="", flush=True)
+        now = monotonic()
+        for packet, source, target in queue.arrivals():
+            first, second = inward[source].draw(), outward[target].draw()
+            if first is None or second is None:
+                queue.decide(_DROP, [packet])
+                continue
+            # Jitter does not reorder the packets of one path, just as a queue would not.
+            due = max(now + first + second, last_due.get((source, target), 0))
+            last_due[source, target] = due
+            heapq.heappush(held, (due, packet))
+        now, ready = monotonic(), list[int]()
+        while held and held[0][0] <= now and len(ready) < 256:
+            ready.append(heapq.heappop(held)[1])
+        if ready:
+            queue.decide(_ACCEPT, ready)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""What this machine can emulate, and how to mend the rest."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from testbed.errors import CannotEmulate
+from testbed.experiment import Experiment
+
+MAX_NODES = 250
+_PACKAGES = {
+    "mnexec": "mininet",
+    "ifconfig": "net-tools",
+    "ip": "iproute2",
+    "tc": "iproute2",
+    "iptables": "iptables",
+    "sysctl": "procps",
+    "unshare": "util-linux",
+    "nsenter": "util-linux",
+    "flock": "util-linux",
+}
+# Debian keeps these off an ordinary user's path.
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Finding(NamedTuple):
+    subject: str
+    state: str
+    mend: str | None = None  # None if nothing is wrong
+
+
+def examine() -> Iterator[Finding]:
+    if sys.platform != "linux":
+        yield Finding("system", f"{sys.platform} is not Linux", "Use a Linux machine or VM.")
+        return
+    yield Finding("system", f"Linux {os.uname().release}, {os.cpu_count()} cores")
+    is_root = os.geteuid() == 0
+    yield Finding("user", "root") if is_root else Finding("user", "not root", _SUDO)
+    yield _docker()
+    yield (programs := _programs())
+    if is_root and not programs.mend:
+        yield _kernel()
+
+
+def require_emulation(experiment: Experiment | None = None) -> None:
+    findings = [finding for finding in examine() if finding.mend]
+    if experiment and (count := len(experiment.topology.clients)) > MAX_NODES:
+        findings.append(Finding("nodes", f"{count} is too many", f"Use at most {MAX_NODES}."))
+    if findings:
+        lines = [f"  {subject}: {state}. {mend}" for subject, state, mend in findings]
+        raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines]))
+
+
+def has_netem() -> bool:
+    return _in_empty_namespace("tc qdisc add dev lo root netem delay 1ms").returncode == 0
+
+
+_SUDO = f"Run it with sudo, by its full path: sudo {os.path.dirname(sys.executable)}/testbed …"
+
+
+def _docker() -> Finding:
+    import docker
+
+    if not os.environ.get("DOCKER_HOST", "unix://").startswith("unix://"):
+        return Finding("docker", "DOCKER_HOST is not a local socket", "Unset DOCKER_HOST.")
+    try:
+        info = docker.from_env(timeout=20).info()
+    except (docker.errors.DockerException, OSError):
+        mend = "Install Docker (apt-get install docker.io), start it (systemctl start docker)"
+        return Finding("docker", "cannot reach the Docker engine", f"{mend} and run as root.")
+    isolated = any(mode in str(info["SecurityOptions"]) for mode in ("rootless", "userns"))
+    if isolated or info["KernelVersion"] != os.uname().release:
+        state = "the engine is rootless, remaps users, or runs in a VM as Docker Desktop does"
+        return Finding("docker", state, "Use an ordinary Docker Engine on this kernel.")
+    return Finding("docker", f"{info['ServerVersion']}, cgroup v{info.get('CgroupVersion', 1)}")
+
+
+def _programs() -> Finding:
+    missing = [name for name in _PACKAGES if not shutil.which(name, path=SYSTEM_PATH)]
+    if not missing:
+        return Finding("programs", "Mininet, iproute2 and iptables are installed")
+    packages = " ".join(dict.fromkeys(_PACKAGES[name] for name in missing))
+    mend = f"Run `make setup`, or: apt-get install --no-install-recommends {packages}"
+    return Finding("programs", f"missing {', '.join(missing)}", mend)
+
+
+def _kernel() -> Finding:
+    netem = has_netem()
+    steps = [
+        "ip link add near type veth peer name far",
+        "ip link add top link near type macvlan",
+        "tc qdisc add dev top root tbf rate 1mbit burst 3028 limit 30280",
+        "iptables -t nat -A OUTPUT -p tcp -j DNAT --to-destination 127.0.0.1",
+        *([] if netem else ["iptables -A FORWARD -j NFQUEUE"]),
+    ]
+    if (trial := _in_empty_namespace(" && ".join(steps))).returncode:
+        mend = "It needs namespaces, veth, macvlan, TBF, NAT, and netem or NFQUEUE."
+        return Finding("kernel", f"cannot build a link ({trial.stderr.strip()})", mend)
+    return Finding("kernel", f"rates by TBF; delay and loss by {'netem' if netem else 'NFQUEUE'}")
+
+
+def _in_empty_namespace(script: str) -> subprocess.CompletedProcess[str]:
+    command = ["unshare", "--net", "sh", "-c", script]
+    return subprocess.run(command, capture_output=True, text=True, env={"PATH": SYSTEM_PATH})

@@ -1,0 +1,43 @@
+"""Samples every node's CPU and link counters ten times a second."""
+
+import threading
+from collections.abc import Callable
+
+from testbed.emulation.cgroups import Cgroups, CpuCounter
+from testbed.emulation.network import Network
+from testbed.results.samples import Sample, SampleLog
+
+INTERVAL = 0.1
+
+
+class Meter:
+    def __init__(self, log: SampleLog, network: Network, now: Callable[[], float]) -> None:
+        self._log = log
+        self._network = network
+        self._now = now
+        self._nodes: dict[int, tuple[str, CpuCounter, CpuCounter]] = {}
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
+
+    def add(self, number: int, name: str, cgroups: Cgroups) -> None:
+        self._nodes[number] = name, *cgroups.counters()
+
+    def __enter__(self) -> None:
+        self._sample()
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._sample()
+
+    def _keep_sampling(self) -> None:
+        while not self._stopping.wait(INTERVAL - self._now() % INTERVAL):
+            self._sample()
+
+    def _sample(self) -> None:
+        links = self._network.byte_counters()
+        for number, (name, tasks, container) in sorted(self._nodes.items()):
+            cpu = tasks.seconds(), container.seconds()
+            self._log.write(Sample(self._now(), name, *cpu, *links[number]))
+        self._log.flush()

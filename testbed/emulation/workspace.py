@@ -1,0 +1,106 @@
+"""A run's private folder, and the locks that tell a live run from a dead one.
+
+The launcher holds one lock and the conductor another. The kernel drops a lock when its holder
+dies, however it dies, so no process id is ever stored or guessed.
+"""
+
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from testbed.emulation.containers import remove_containers, runs_with_containers
+
+HOME = Path("/var/lib/testbed")  # short, since Ray's socket paths must fit in 107 bytes
+
+
+@dataclass(frozen=True)
+class Workspace:
+    run_id: str
+
+    @property
+    def path(self) -> Path:
+        return HOME / self.run_id
+
+    @property
+    def launcher_lock(self) -> Path:
+        return self.path / "launcher.lock"
+
+    @property
+    def conductor_lock(self) -> Path:
+        return self.path / "conductor.lock"
+
+    @property
+    def orders(self) -> Path:
+        return self.path / "orders.pickle"
+
+    @property
+    def refusal(self) -> Path:
+        """Where the conductor says why it could not build the cluster."""
+        return self.path / "refusal.txt"
+
+    @property
+    def ray(self) -> Path:
+        return self.path / "ray"
+
+    def disk(self, node_number: int) -> Path:
+        """A node's files. The server is node 0."""
+        return self.path / "disks" / str(node_number)
+
+    def is_abandoned(self) -> bool:
+        try:
+            with locked(self.launcher_lock, wait=False):
+                return True
+        except FileNotFoundError:
+            return True
+        except BlockingIOError:
+            return False
+
+    def remove(self) -> None:
+        remove_containers(self.run_id)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+@contextmanager
+def new_workspace() -> Iterator[Workspace]:
+    workspace = Workspace(secrets.token_hex(4))
+    HOME.mkdir(mode=0o700, exist_ok=True)
+    with locked(HOME):  # or `clean` could find the folder before its lock
+        workspace.disk(0).mkdir(parents=True)
+        workspace.conductor_lock.touch()
+        lock = workspace.launcher_lock.open("w")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock:
+        try:
+            yield workspace
+        finally:
+            workspace.remove()
+
+
+def clean() -> list[str]:
+    """Remove what dead runs left, and give their ids. Live runs are left alone."""
+    HOME.mkdir(mode=0o700, exist_ok=True)
+    with locked(HOME):
+        ids = runs_with_containers().union(path.name for path in HOME.iterdir())
+        dead = [run for run in map(Workspace, sorted(ids)) if run.is_abandoned()]
+    for run in dead:
+        try:
+            with locked(run.conductor_lock):  # it may still be tearing down
+                run.remove()
+        except FileNotFoundError:
+            run.remove()
+    return [run.run_id for run in dead]
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,20 @@
+"""The two ways in which a run is refused. Each message gives the cause and the mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BadInput(Exception):
+    """Something that the user wrote is wrong."""
+
+
+class CannotEmulate(Exception):
+    """This machine cannot run the experiment on containers."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The mend for a name that is not known: the nearest one, or else the choices."""
+    choices = list(known)
+    if nearest := get_close_matches(wrong.lower(), choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Use one of: {', '.join(choices[:20])}."

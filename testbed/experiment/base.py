@@ -1,0 +1,61 @@
+"""What all sections of the experiment file share."""
+
+import reprlib
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from testbed.errors import suggest
+
+KeyPath = tuple[str | int, ...]
+
+
+class Problem(ValueError):
+    """A fault at `at`, counted from the section or value that found it."""
+
+    def __init__(self, message: str, *at: str | int) -> None:
+        super().__init__(message)
+        self.at: KeyPath = at
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @classmethod
+    def expand(cls, written: Any) -> Any:
+        """The mapping that a section's short form stands for."""
+        return written
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, written: Any) -> Any:
+        written = cls.expand(written)
+        if not isinstance(written, dict):
+            keys = ", ".join(cls.model_fields)
+            raise Problem(f"{reprlib.repr(written)} is not a mapping. Write keys from: {keys}.")
+        for key in map(str, written):
+            if key not in cls.model_fields:
+                raise Problem(f"unknown key. {suggest(key, cls.model_fields)}", key)
+        # A key with nothing after it takes its default.
+        return {key: value for key, value in written.items() if value is not None}
+
+
+def _not_a_truth_value(written: Any) -> Any:
+    if isinstance(written, bool):
+        raise Problem(f"{str(written).lower()} is not a number. Write one, such as 1.")
+    return written
+
+
+def _printable(name: str) -> str:
+    if not name.isprintable() or name != name.strip():
+        raise Problem(f"{name!r} has a control character or a space at one end. Remove it.")
+    return name
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
+Name = Annotated[str, Field(min_length=1, max_length=80), AfterValidator(_printable)]
+# Words of our own vocabulary are read in any letter case.
+AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)

@@ -1,0 +1,158 @@
+"""YAML as the user wrote it, remembering which file, line or flag each value came from."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from testbed.errors import BadInput, suggest
+from testbed.experiment.base import KeyPath
+
+MAX_FILE_BYTES = 1_000_000
+MAX_VALUES = 200_000  # with aliases written out
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What supplied the values at and below `path`: a file, or a `--set` flag."""
+
+    path: KeyPath
+    label: str
+    folder: Path  # where its relative paths start
+    tree: Node | None = None
+
+    def locate(self, path: KeyPath) -> str:
+        """The label, with the line of as much of `path` as was written."""
+        if (node := self.tree) is None:
+            return self.label
+        mark = node.start_mark
+        for step in path[len(self.path) :]:
+            if isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+                mark = node.start_mark
+            elif isinstance(node, MappingNode):
+                entry = next((pair for pair in node.value if pair[0].value == step), None)
+                if entry is None:
+                    break
+                mark, node = entry[0].start_mark, entry[1]
+        return f"{self.label}:{mark.line + 1}"
+
+
+class Document:
+    def __init__(self, file: Path) -> None:
+        self._origins: list[Origin] = []
+        self.values = self.include(file, ())
+
+    def include(self, file: Path, at: KeyPath) -> dict[str, Any]:
+        """Read a file that supplies the section `at`."""
+        try:
+            if file.stat().st_size > MAX_FILE_BYTES:
+                raise BadInput(f"{file}: larger than 1 MB. Use `count` for nodes that are alike.")
+            text = file.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise BadInput(f"{file}: {error.strerror}. Give a YAML file.") from None
+        except UnicodeDecodeError:
+            raise BadInput(f"{file}: not UTF-8 text. Save it as UTF-8.") from None
+        tree, values = _parse(text, str(file))
+        if not isinstance(values, dict):
+            raise BadInput(f"{file}:1: holds no settings. Write lines of `key: value`.")
+        self._origins.append(Origin(at, str(file), file.parent, tree))
+        return values
+
+    def override(self, assignment: str) -> None:
+        """Apply `KEY=VALUE`, where the key is dotted and names list entries by their `name`."""
+        label = f"--set {assignment}"
+        key, equals, written = assignment.partition("=")
+        if not equals or not key:
+            raise BadInput(f"{label}: write KEY=VALUE, like boinc.quorum=1.")
+        path: list[str | int] = []
+        section: Any = self.values
+        while True:
+            step, key = _next_step(section, key.strip(), label)
+            path.append(step)
+            if not key:
+                break
+            inner = section[step] if isinstance(section, list) else section.get(step)
+            if inner is None:
+                self._origins.append(Origin(tuple(path), label, Path()))
+            # A copy, since a YAML alias may share this section with another.
+            section[step] = copy.copy(inner) if isinstance(inner, dict | list) else {}
+            section = section[step]
+        section[step] = _parse(written, label)[1]
+        self._origins.append(Origin(tuple(path), label, Path()))
+
+    def folder(self, path: KeyPath) -> Path:
+        return self._origin(path).folder
+
+    def fault(self, path: KeyPath, message: str) -> BadInput:
+        key = self._dotted(path)
+        return BadInput(f"{self._origin(path).locate(path)}: {key}{': ' * bool(key)}{message}")
+
+    def _origin(self, path: KeyPath) -> Origin:
+        return next(o for o in reversed(self._origins) if path[: len(o.path)] == o.path)
+
+    def _dotted(self, path: KeyPath) -> str:
+        steps: list[str] = []
+        section: Any = self.values
+        for step in path:
+            if isinstance(section, list) and isinstance(step, int) and step < len(section):
+                section = section[step]
+                steps.append(_entry_name(section, step))
+            elif isinstance(step, str):
+                section = section.get(step) if isinstance(section, dict) else None
+                steps.append(step)
+        return ".".join(steps)
+
+
+def _entry_name(entry: Any, position: int) -> str:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    return str(name) if isinstance(name, str | int) else str(position)
+
+
+def _next_step(section: dict[str, Any] | list[Any], key: str, label: str) -> tuple[Any, str]:
+    """The first step of a dotted key, and the rest of it."""
+    if isinstance(section, dict):
+        step, _, rest = key.partition(".")
+        return step, rest
+    positions = {_entry_name(entry, position): position for position, entry in enumerate(section)}
+    for name in sorted(positions, key=len, reverse=True):  # a name may itself hold dots
+        if f"{key}.".startswith(f"{name}."):
+            return positions[name], key[len(name) + 1 :]
+    name = key.partition(".")[0]
+    raise BadInput(f"{label}: no entry is named '{name}'. {suggest(name, positions)}")
+
+
+def _parse(text: str, label: str) -> tuple[Node | None, Any]:
+    try:
+        if (tree := YAML(typ="safe", pure=True).compose(text)) is not None:
+            _refuse_alias_bomb(tree, label)
+        return tree, YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if isinstance(error, DuplicateKeyError):
+            cause = f"{str(error.problem).partition(' with value')[0]}. Keep one of the two."
+        elif "\t" in "".join(text.split("\n")[line - 1 : line]):
+            cause = "YAML does not allow this tab. Use spaces."
+        else:
+            cause = f"not valid YAML: {error.problem}. Check indentation, brackets and quotes."
+        raise BadInput(f"{label}:{line}: {cause}") from None
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        raise BadInput(f"{label}: not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _refuse_alias_bomb(tree: Node, label: str) -> None:
+    unvisited, count = [tree], 0
+    while unvisited:
+        node = unvisited.pop()
+        if isinstance(node, SequenceNode | MappingNode):
+            if (count := count + len(node.value)) > MAX_VALUES:
+                raise BadInput(
+                    f"{label}: expands to over {MAX_VALUES:,} values. Use fewer aliases."
+                )
+            is_list = isinstance(node, SequenceNode)
+            unvisited += node.value if is_list else [part for pair in node.value for part in pair]

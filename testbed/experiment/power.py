@@ -1,0 +1,38 @@
+"""The `power` section. The defaults are those of the GreenMap paper's servers."""
+
+from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from testbed.experiment.base import Number, Problem, Section, Whole
+from testbed.experiment.units import (
+    DURATION,
+    SHARE,
+    VOLTAGE,
+    Current,
+    Duration,
+    Share,
+    Voltage,
+    within,
+)
+
+Efficiency = Annotated[Share, within(SHARE, "1%", "100%")]
+
+
+class Power(Section):
+    stack_size: Annotated[Whole, Field(ge=1)] = 4
+    voltage: Annotated[Voltage, within(VOLTAGE, "0.1V", "1000V")] = 12.0
+    conventional_efficiency: Efficiency = 0.85
+    stack_efficiency: Efficiency = 0.95
+    curve: tuple[tuple[Number, Current], ...] = ((0.0, 2.8), (0.5, 4.8), (1.0, 5.5))
+    window: Annotated[Duration, within(DURATION, "100ms", "1h")] = 1.0
+
+    @model_validator(mode="after")
+    def _curve_spans_idle_to_full(self) -> Self:
+        loads = [load for load, _ in self.curve]
+        if loads[:1] != [0] or loads[-1] != 1 or any(a >= b for a, b in pairwise(loads)):
+            raise Problem(
+                "utilisations must rise from 0 to 1. Write it like [[0, 2.8A], [1, 5.5A]].", "curve"
+            )
+        return self

@@ -1,0 +1,74 @@
+"""The whole experiment, and the rules that span its sections."""
+
+from random import Random
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from testbed.experiment.base import AnyCase, Name, Number, Problem, Section, Whole
+from testbed.experiment.boinc import Boinc
+from testbed.experiment.power import Power
+from testbed.experiment.topology import Topology
+from testbed.experiment.units import SIZE, Period
+from testbed.experiment.workload import Workload
+
+LEAST_CORE_SHARE = 0.001  # the kernel's smallest quota: 1 ms in each second
+
+
+class Scheduler(Section):
+    name: Annotated[Literal["fifo"], AnyCase] = "fifo"
+
+    @classmethod
+    def expand(cls, written: Any) -> Any:
+        return {"name": written} if isinstance(written, str) else written
+
+
+class Experiment(Section):
+    name: Name = "experiment"
+    seed: Whole = 1
+    timeout: Period | None = None
+    cpu_scale: Annotated[Number, Field(gt=0, le=1)] = 0.25
+    topology: Topology
+    workload: Workload
+    boinc: Boinc = Boinc()
+    scheduler: Scheduler = Scheduler()
+    power: Power = Power()
+
+    @model_validator(mode="after")
+    def _cores_can_be_had(self) -> Self:
+        for position, group in enumerate(self.topology.nodes):
+            if not LEAST_CORE_SHARE <= (share := group.speed * self.cpu_scale) <= 1:
+                raise Problem(
+                    f"speed times cpu_scale is {share:g} of a real core, and a task can have "
+                    f"{LEAST_CORE_SHARE} to 1. Change `speed` or `cpu_scale`.",
+                    *("topology", "nodes", position, "speed"),
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _nodes_reach_quorum(self) -> Self:
+        quorum, memory, nodes = self.boinc.quorum, self.workload.memory, self.topology.clients
+        if len(nodes) < quorum:
+            raise Problem(
+                f"a quorum of {quorum} needs {quorum} distinct nodes, and the topology has "
+                f"{len(nodes)}. Add nodes, or write `boinc: {{replicas: {len(nodes)}, "
+                f"quorum: {len(nodes)}}}`.",
+                *("boinc", "quorum"),
+            )
+        if sum(node.fits(memory) for node in nodes) < quorum:
+            raise Problem(
+                f"fewer nodes than the quorum of {quorum} have {SIZE.format(memory)} for a task. "
+                "Lower it, or raise the nodes' `memory`.",
+                *("workload", "memory"),
+            )
+        return self
+
+    def random(self, *purpose: object) -> Random:
+        """A stream of its own for each purpose, so that one's draws never shift another's."""
+        return Random("/".join(map(str, (self.seed, *purpose))))
+
+    @property
+    def stacks(self) -> list[tuple[str, ...]]:
+        """The nodes of each full stack, in order."""
+        names, size = [node.name for node in self.topology.clients], self.power.stack_size
+        return [tuple(names[end - size : end]) for end in range(size, len(names) + 1, size)]

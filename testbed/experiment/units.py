@@ -1,0 +1,118 @@
+"""Quantities as users write them (`10Mbit/s`), held in base units: bit/s, bytes and seconds."""
+
+import re
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+
+from testbed.experiment.base import Problem
+
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d\s,.][^\d]*)?")
+_DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+
+Factors = Mapping[str, int | Decimal]
+
+
+@dataclass(frozen=True)
+class Dimension:
+    noun: str
+    example: str
+    units: Factors  # from small to large; quantities are written back in these
+    spellings: Factors = field(default_factory=dict)
+
+    def parse(self, written: object) -> float:
+        text = str(written).strip() if isinstance(written, str | int | float) else ""
+        if not (match := _QUANTITY.fullmatch(text)):
+            raise Problem(f"{reprlib.repr(written)} is not {self.noun}. {self._mend}")
+        number, unit = Decimal(match[1]), match[2]
+        if number < 0:
+            raise Problem(f"{text} is negative. {self._mend}")
+        if not unit and number:
+            raise Problem(f"{text} has no unit. {self._mend}")
+        return float(number * self._factor(unit)) if unit else 0.0
+
+    def format(self, value: float) -> str:
+        exact = Decimal(repr(value))
+        fitting = [unit for unit, factor in self.units.items() if factor <= exact]
+        unit = fitting[-1] if fitting else next(iter(self.units))
+        # 100s stays so: in minutes it would not read back the same.
+        if len(str(exact / self.units[unit])) > len(str(exact)) + 3 and len(fitting) > 1:
+            unit = next(unit for unit, factor in self.units.items() if factor == 1)
+        return f"{(exact / self.units[unit]).normalize():f}{unit}"
+
+    def _factor(self, unit: str) -> int | Decimal:
+        known = {**self.units, **self.spellings}
+        if unit in known:
+            return known[unit]
+        meanings = {factor for name, factor in known.items() if name.lower() == unit.lower()}
+        if len(meanings) > 1:
+            raise Problem(f"'{unit}' could mean bits or bytes. Write Mbit/s or MB/s.")
+        if not meanings:
+            raise Problem(f"'{unit}' is not a unit of {self.noun}. {self._mend}")
+        return meanings.pop()
+
+    @property
+    def _mend(self) -> str:
+        return f"Write it like {self.example}."
+
+
+def _prefixed(prefixes: Mapping[str, int], **factors: int) -> dict[str, int]:
+    return {
+        prefix + unit.replace("_", "/"): scale * factor
+        for prefix, scale in prefixes.items()
+        for unit, factor in factors.items()
+    }
+
+
+_MILLI, _MICRO = Decimal("1e-3"), Decimal("1e-6")
+RATE = Dimension(
+    "a rate",
+    "10Mbit/s",
+    _prefixed(_DECIMAL, bit_s=1),
+    _prefixed(_DECIMAL | _BINARY | {"K": 10**3}, bit=1, bit_s=1, bps=1, b_s=1, B_s=8)
+    | {f"{prefix}Bps": 8 * scale for prefix, scale in _DECIMAL.items()}
+    # In lower case these are bits to nearly everyone.
+    | {f"{prefix.lower()}bps": scale for prefix, scale in _DECIMAL.items()},
+)
+SIZE = Dimension("a size", "20MB", _prefixed(_DECIMAL, B=1), _prefixed(_BINARY, B=1) | {"bytes": 1})
+DURATION = Dimension(
+    "a duration",
+    "15ms, 60s or 10min",
+    {"ms": _MILLI, "s": 1, "min": 60, "h": 3600},
+    {"us": _MICRO, "µs": _MICRO}
+    | dict.fromkeys(["sec", "second", "seconds"], Decimal(1))
+    | dict.fromkeys(["m", "minute", "minutes"], Decimal(60))
+    | dict.fromkeys(["hour", "hours"], Decimal(3600))
+    | dict.fromkeys(["d", "day", "days"], Decimal(86400)),
+)
+SHARE = Dimension("a percentage", "1%", {"%": Decimal("0.01")})
+VOLTAGE = Dimension("a voltage", "12V", {"V": 1})
+CURRENT = Dimension("a current", "2.8A", {"A": 1}, {"mA": _MILLI})
+
+
+def within(dimension: Dimension, least: str, most: str) -> AfterValidator:
+    """Bounds that are written, and reported, with their units."""
+    low, high = dimension.parse(least), dimension.parse(most)
+
+    def check(value: float) -> float:
+        if not low <= value <= high:
+            raise Problem(f"{dimension.format(value)} is out of range. Use {least} to {most}.")
+        return value
+
+    return AfterValidator(check)
+
+
+Rate = Annotated[float, BeforeValidator(RATE.parse), PlainSerializer(RATE.format)]
+Size = Annotated[
+    int, BeforeValidator(lambda written: round(SIZE.parse(written))), PlainSerializer(SIZE.format)
+]
+Duration = Annotated[float, BeforeValidator(DURATION.parse), PlainSerializer(DURATION.format)]
+Share = Annotated[float, BeforeValidator(SHARE.parse), PlainSerializer(SHARE.format)]
+Voltage = Annotated[float, BeforeValidator(VOLTAGE.parse), PlainSerializer(VOLTAGE.format)]
+Current = Annotated[float, BeforeValidator(CURRENT.parse), PlainSerializer(CURRENT.format)]
+Period = Annotated[Duration, within(DURATION, "1ms", "3650d")]

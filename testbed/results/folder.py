@@ -1,0 +1,88 @@
+"""The run folder. See docs/run-folder.md."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from testbed.errors import BadInput
+from testbed.experiment import Experiment, dump_experiment
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, experiment: Experiment, path: Path | None) -> Self:
+        """Claim a folder that is new or empty. Without a path, make one under `runs/`."""
+        try:
+            folder = cls((path or _new_under_runs(experiment.name)).absolute())
+            require_unused(folder.path)
+            folder.path.mkdir(parents=True, exist_ok=True)
+            # Exclusive, so that of two runs that race for a folder, one is refused.
+            with folder.experiment.open("x", encoding="utf-8") as file:
+                file.write(dump_experiment(experiment))
+        except OSError as error:
+            raise BadInput(f"{error.filename}: {error.strerror}. Give another --out.") from None
+        (folder.path / "logs").mkdir()
+        folder.events.touch()
+        folder.samples.touch()
+        return folder
+
+    @property
+    def experiment(self) -> Path:
+        return self.path / "experiment.yaml"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.jsonl"
+
+    @property
+    def samples(self) -> Path:
+        return self.path / "samples.csv"
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output"
+
+    @property
+    def conductor_log(self) -> Path:
+        return self.path / "logs" / "emulator.txt"
+
+    def log(self, node: str) -> Path:
+        name = re.sub(r"[/\\%]", lambda unsafe: quote(unsafe[0], safe=""), node)
+        return self.path / "logs" / f"{name}.log"
+
+    def hand_to_user(self) -> None:
+        """Under sudo, the results belong to whoever asked for them."""
+        if (user := os.environ.get("SUDO_UID")) and os.geteuid() == 0:
+            for path in self.path, *self.path.rglob("*"):
+                os.chown(path, int(user), int(os.environ["SUDO_GID"]), follow_symlinks=False)
+
+
+def require_unused(path: Path) -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise BadInput(f"{path} already exists, and a run never overwrites. Give another --out.")
+
+
+def _new_under_runs(name: str) -> Path:
+    stem = re.sub(r"\W+", "-", name)[:40].strip("-") + time.strftime("-%Y%m%d-%H%M%S")
+    for attempt in count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return path

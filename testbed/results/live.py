@@ -1,0 +1,61 @@
+"""Follows a run's record while it is being written."""
+
+import json
+import threading
+from collections import defaultdict, deque
+from pathlib import Path
+
+from testbed import power
+from testbed.experiment import Experiment
+from testbed.results.folder import RunFolder
+from testbed.results.metering import capacity
+from testbed.results.samples import Sample, parse_samples
+from testbed.results.tally import Tally
+
+
+class LiveRun:
+    """Hold `lock` to call `refresh` or to read: the exporter does both from its own threads."""
+
+    def __init__(self, experiment: Experiment, folder: RunFolder) -> None:
+        self.experiment = experiment
+        self.tally = Tally()
+        self.lock = threading.Lock()
+        self._events, self._samples = _Tail(folder.events), _Tail(folder.samples)
+        self._window: defaultdict[str, deque[Sample]] = defaultdict(deque)
+
+    def refresh(self) -> None:
+        for line in self._events.new_lines():
+            self.tally.add(json.loads(line))
+        for sample in parse_samples(self._samples.new_lines()):
+            window = self._window[sample.node]
+            window.append(sample)
+            while len(window) > 2 and window[1].time <= sample.time - self.experiment.power.window:
+                window.popleft()
+
+    def latest(self) -> list[Sample]:
+        return [window[-1] for window in self._window.values()]
+
+    def currents(self) -> dict[str, float]:
+        """Each client's modelled current over the last window."""
+        loads = {}
+        for node in self.experiment.topology.clients:
+            if (window := self._window.get(node.name)) and window[-1].time > window[0].time:
+                first, last = window[0], window[-1]
+                busy = (last.cpu_seconds - first.cpu_seconds) / (last.time - first.time)
+                loads[node.name] = busy / capacity(self.experiment, node)
+        amperes = power.current(list(loads.values()), self.experiment.power)
+        return dict(zip(loads, amperes.tolist(), strict=True))
+
+
+class _Tail:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._position = 0
+
+    def new_lines(self) -> list[str]:
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            data = file.read()
+        whole = data[: data.rfind(b"\n") + 1]
+        self._position += len(whole)
+        return whole.decode().split("\n")[:-1]

@@ -1,0 +1,87 @@
+"""Running totals of a run's events. The progress line, the metrics and the summary share them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from testbed.events import Event
+from testbed.experiment.topology import SERVER
+
+
+@dataclass
+class JobTally:
+    submitted: float
+    units: dict[str, int]  # how many each stage has
+    validated: Counter[str] = field(default_factory=Counter)
+    stage_began: dict[str, float] = field(default_factory=dict)
+    stage_ended: dict[str, float] = field(default_factory=dict)
+    finished: float | None = None
+    outputs: list[str] = field(default_factory=list)
+
+
+class Tally:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.time = 0.0
+        self.jobs: dict[int, JobTally] = {}
+        self.joined: set[str] = set()
+        self.failures: list[str] = []
+        self.network: dict[str, str] = {}
+        self.tasks: Counter[tuple[str, str]] = Counter()  # by stage and state
+        self.bytes: Counter[str] = Counter()  # by source: server, peer, local or upload
+        self.sent: Counter[str] = Counter()  # payload, by node
+        self.received: Counter[str] = Counter()
+        self._state: dict[str, str] = {}  # by task
+        self._unsent: dict[str, int] = {}  # by unit
+        for event in events:
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        self.time = max(self.time, time := event["time"])
+        match event["event"].rpartition("_")[::2]:
+            case "", "downloaded":
+                node, source = event["node"], event["source"]
+                kind = "server" if source == SERVER else "local" if source == node else "peer"
+                self._moved(kind, source, node, event["bytes"])
+            case "", "uploaded":
+                self._moved("upload", event["node"], SERVER, event["bytes"])
+            case "task", state:
+                if before := self._state.get(event["task"]):
+                    self.tasks[event["stage"], before] -= 1
+                self._state[event["task"]] = state
+                self.tasks[event["stage"], state] += 1
+                self._count_unsent(event["stage"], event)
+            case "node", "joined":
+                self.joined.add(event["node"])
+            case "job", "submitted":
+                units = {"map": event["maps"], "reduce": event["reduces"]}
+                self.jobs[event["job"]] = JobTally(time, units)
+            case "job", "finished":
+                job = self.jobs[event["job"]]
+                job.finished, job.outputs = time, event["outputs"]
+            case ("job", "failed") | ("run", "stopped"):
+                self.failures.append(event["cause"])
+            case "network", "built":
+                self.network = {key: event[key] for key in ("delay", "congestion_control")}
+            case stage, "created":
+                self.jobs[event["job"]].stage_began.setdefault(stage, time)
+                self._count_unsent(stage, event)
+            case stage, "validated":
+                job = self.jobs[event["job"]]
+                job.validated[stage] += 1
+                if job.validated[stage] == job.units[stage]:
+                    job.stage_ended[stage] = time
+
+    @property
+    def began(self) -> float | None:
+        """When the first job was submitted, which is when every node could work."""
+        return next((job.submitted for job in self.jobs.values()), None)
+
+    def _moved(self, kind: str, source: str, target: str, size: int) -> None:
+        self.bytes[kind] += size
+        if source != target:
+            self.sent[source] += size
+            self.received[target] += size
+
+    def _count_unsent(self, stage: str, event: Event) -> None:
+        self.tasks[stage, "unsent"] += event["unsent"] - self._unsent.get(event["unit"], 0)
+        self._unsent[event["unit"]] = event["unsent"]
