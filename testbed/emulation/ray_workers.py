@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import ray
+from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
 from testbed.emulation import worker_stub
@@ -46,7 +47,9 @@ def start_fork_server(socket_path: Path, not_inherited: int) -> None:
         listener.close()
         return
     os.close(not_inherited)
-    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Ray's agents would outlive a killed conductor by a minute, so take its group along.
+    signal.signal(signal.SIGHUP, lambda *_: os.killpg(0, signal.SIGKILL))
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # dead workers need no reaping
     while True:
         with listener.accept()[0] as connection, connection.makefile("rb") as request:
@@ -57,6 +60,8 @@ def start_fork_server(socket_path: Path, not_inherited: int) -> None:
 
 
 def start_ray(folder: Path) -> None:
+    # Even with no dashboard Ray would start its server, for a second and 100 MB.
+    Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
     cluster = Cluster(
         initialize_head=True,
         head_node_args={
@@ -101,6 +106,7 @@ def _become_worker(arguments: list[str], environment: dict[str, str]) -> NoRetur
         os.environ.update(environment)
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
         _enter(placement)
         sys.argv.append(f"--node-ip-address={placement.address}")
         runpy.run_path(sys.argv[0], run_name="__main__")

@@ -83,7 +83,9 @@ class NodeGroup(Access):
 
     def members(self) -> list[Node]:
         hardware = self.cores, self.slots, self.speed, self.memory, self.client
-        return [Node(name, self.link(self.up), self.link(self.down), *hardware) for name in self.names()]
+        return [
+            Node(name, self.link(self.up), self.link(self.down), *hardware) for name in self.names()
+        ]
 
 
 class Topology(Section):

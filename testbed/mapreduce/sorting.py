@@ -60,7 +60,7 @@ class Sorter:
             if len(values) == 1:
                 yield key, values
                 continue
-            widest = max(map(len, map(str, set(values))))
+            widest = max((len(value) for value in values if type(value) is str), default=0)
             step = max(1, budget // (_TEXT_BYTES + widest + len(key)))
             for start in range(0, len(values), step):
                 yield key, values[start : start + step]

@@ -1,0 +1,108 @@
+"""A real `testbed run` that is still going, and ways to look inside it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from helpers import TESTBED, Run, matching
+
+# Scales waits on a slow machine, such as an emulated one.
+PATIENCE = 60 * float(os.environ.get("TESTBED_TEST_PATIENCE", 1))
+
+# Each line of input says what its map does.
+OBEDIENT_JOB = """
+import time
+
+def map(line):
+    verb, seconds = line.split()
+    if verb == "sleep":
+        time.sleep(float(seconds))
+    while verb == "spin" and time.process_time() < float(seconds):
+        sum(range(10_000))
+    yield verb, 1
+
+def reduce(key, values):
+    yield key, sum(values)
+"""
+
+
+def obedient_workload(folder, *lines):
+    (folder / "obedient.py").write_text(OBEDIENT_JOB)
+    (folder / "orders.txt").write_text("".join(f"{line}\n" for line in lines))
+    return {"job": "obedient.py", "input": "orders.txt", "maps": len(lines), "reduces": 1}
+
+
+def eventually(probe):
+    give_up = time.monotonic() + PATIENCE
+    while not (found := probe()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def docker(*arguments):
+    return subprocess.check_output(["docker", *arguments], text=True).strip()
+
+
+class Live(Run):
+    def wait_for(self, name, count=1, **fields):
+        def found():
+            path = self.folder / "events.jsonl"
+            lines = path.read_text().split("\n")[:-1] if path.exists() else []
+            events = matching(map(json.loads, lines), name, **fields)
+            assert len(events) >= count or self.process.poll() is None, self.stderr
+            return events[count - 1 :]
+
+        return eventually(found)[0]
+
+    @property
+    def stderr(self):
+        return self.folder.with_suffix(".err").read_text()
+
+    @property
+    def id(self):
+        return self.wait_for("network_built")["run"]
+
+    @property
+    def metrics_url(self):
+        return eventually(lambda: re.search(r"http://\S+", self.stderr))[0]
+
+    def containers(self, node=None):
+        labels = [f"testbed.run={self.id}", *([f"testbed.node={node}"] if node else [])]
+        return docker("ps", "-aq", "--no-trunc", *(f"--filter=label={x}" for x in labels)).split()
+
+    def address(self, node):
+        return self.wait_for("node_started", node=node)["address"]
+
+    def inside(self, node, *command):
+        """A command line that runs in a node's network namespace."""
+        pid = docker("inspect", "--format={{.State.Pid}}", *self.containers(node))
+        return ["nsenter", f"--net=/proc/{pid}/ns/net", *map(str, command)]
+
+    def leftovers(self):
+        """Its containers and folder, and any process started with that folder as its home."""
+        workspace = Path("/var/lib/testbed", self.id)
+        found = self.containers() + [workspace] * workspace.exists()
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            try:
+                if bytes(workspace) in environment.read_bytes():
+                    found.append((environment.parent / "cmdline").read_text())
+            except OSError:
+                continue
+        return found
+
+
+@contextmanager
+def launched(file, out, *arguments):
+    with out.with_suffix(".err").open("w") as errors:
+        process = subprocess.Popen([*TESTBED, "run", file, "--out", out, *arguments], stderr=errors)
+    try:
+        yield Live(out, process)
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.wait(PATIENCE)

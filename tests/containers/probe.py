@@ -1,0 +1,24 @@
+"""Measures TCP goodput. `probe.py` receives and prints bit/s; `probe.py ADDRESS` sends to it."""
+
+import socket
+import sys
+import time
+from contextlib import suppress
+
+PORT, WARM_UP, SPAN = 5001, 2.5, 3.0
+
+if len(sys.argv) > 1:
+    with socket.create_connection((sys.argv[1], PORT)) as sender, suppress(OSError):
+        while True:
+            sender.sendall(bytes(65536))
+else:
+    with socket.create_server(("", PORT)) as listener:
+        print("listening", flush=True)
+        with listener.accept()[0] as receiver:
+            start, total, marks = time.monotonic(), 0, []
+            while (elapsed := time.monotonic() - start) < WARM_UP + SPAN:
+                if elapsed > WARM_UP:
+                    marks.append((elapsed, total))
+                total += len(receiver.recv(1 << 20))
+    (first, before), (last, after) = marks[0], marks[-1]
+    print(8 * (after - before) / (last - first))

@@ -1,0 +1,64 @@
+"""Writing experiments and reading runs, as a user would."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from testbed.events import read_events
+from testbed.experiment import Experiment
+
+TESTBED = [sys.executable, "-m", "testbed"]
+REPOSITORY = Path(__file__).parent.parent
+SHARED_DATA = REPOSITORY.parent / "shared" / "data"
+
+
+def settings(nodes=3, **sections):
+    """A small experiment, with `sections` added."""
+    groups = [{"name": "n", "count": nodes}] if isinstance(nodes, int) else nodes
+    topology = {"nodes": groups, "server": sections.pop("server", {})}
+    return {"topology": topology, "workload": {"input": {"generate": "20kB"}}} | sections
+
+
+def experiment(nodes=3, **sections):
+    return Experiment.model_validate(settings(nodes, **sections))
+
+
+def write_experiment(folder, nodes=3, **sections):
+    path = folder / "my experiment.yaml"
+    path.write_text(json.dumps(settings(nodes, **sections), indent=1))
+    return path
+
+
+def cli(*arguments, **options):
+    command = [*TESTBED, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
+
+
+class Run:
+    def __init__(self, folder, process=None):
+        self.folder = folder
+        self.process = process
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    @property
+    def output(self):
+        text = b"".join(part.read_bytes() for part in sorted(self.folder.glob("output/part-*")))
+        return dict(line.split("\t") for line in text.decode().split("\n")[:-1])
+
+    def events(self, name=None, **fields):
+        return matching(read_events(self.folder / "events.jsonl"), name, **fields)
+
+
+def matching(events, name=None, **fields):
+    wanted = fields | ({"event": name} if name else {})
+    return [event for event in events if wanted.items() <= event.items()]
+
+
+def run(file, *arguments, out, status=0):
+    process = cli("run", file, "--out", out, *arguments)
+    assert process.returncode == status, process.stdout + process.stderr
+    return Run(out, process)

@@ -1,0 +1,34 @@
+import os
+import subprocess
+import sys
+
+from helpers import cli, write_experiment
+
+NO_DOCKER = os.environ | {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+
+
+def test_bad_input_exits_2_before_anything_starts(tmp_path):
+    result = cli("run", write_experiment(tmp_path, nodes=1), cwd=tmp_path, env=NO_DOCKER)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "needs 2 distinct nodes" in result.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+def test_without_docker_run_and_doctor_exit_3_with_the_mend(tmp_path):
+    for command in ["run", "demo"], ["doctor"]:
+        result = cli(*command, cwd=tmp_path, env=NO_DOCKER)
+        assert result.returncode == 3
+        assert "Install Docker" in result.stdout + result.stderr or sys.platform != "linux"
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_folder_is_never_overwritten(tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    result = cli("run", "demo", "--out", tmp_path)
+    assert (result.returncode, (tmp_path / "summary.json").read_text()) == (2, "mine")
+    assert "already exists" in result.stderr
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, testbed.cli; print({'numpy', 'pydantic', 'ray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

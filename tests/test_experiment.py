@@ -1,0 +1,170 @@
+import pytest
+from helpers import cli
+from hypothesis import given
+from hypothesis import strategies as st
+
+from testbed import bundled
+from testbed.errors import BadInput
+from testbed.experiment import dump_experiment, load_experiment
+from testbed.experiment.units import DURATION, RATE, SHARE, SIZE
+
+CLEAN = """\
+topology:
+  server: {up: 20Mbit/s}
+  nodes:
+    - {name: home, count: 2, up: 10Mbit/s}
+    - {name: slow, speed: 0.2}
+workload:
+  job: wordcount
+  input: {generate: 1kB}
+boinc:
+  quorum: 2
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text=CLEAN, *overrides):
+        (tmp_path / "e.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
+        return load_experiment(tmp_path / "e.yaml", overrides)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("dimension", "spellings", "value"),
+    [
+        (
+            RATE,
+            ["10Mbit/s", "10 Mbps", "10mbit", "10mbps", "10Mb/s", "0.01Gbit/s", "1.25MB/s"],
+            1e7,
+        ),
+        (RATE, ["10MB/s", "10 MBps", "80000 Kbps"], 8e7),
+        (SIZE, ["2MB", "2 mb", "2000kB", "2e6B"], 2e6),
+        (SIZE, ["1MiB", "1024 KiB"], 2**20),
+        (DURATION, ["90s", "1.5min", "90000 ms", "90 seconds"], 90),
+        (DURATION, [0, "0", "0ms"], 0),
+        (SHARE, ["1%", "1.0 %"], 0.01),
+    ],
+)
+def test_spellings_of_a_quantity_agree(dimension, spellings, value):
+    assert {dimension.parse(each) for each in spellings} == {value}
+
+
+@given(st.sampled_from([RATE, DURATION, SHARE]), st.floats(1e-6, 1e12))
+def test_quantities_read_back_exactly(dimension, value):
+    assert dimension.parse(dimension.format(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("quorum: 2", "qourum: 2", 10, "unknown key. Did you mean 'quorum'?"),
+        ("workload:", "Workload:", 6, "Did you mean 'workload'?"),
+        ("up: 10Mbit/s", "up: 10", 4, "nodes.home.up: 10 has no unit. Write it like 10Mbit/s"),
+        ("up: 10Mbit/s", "up: 10mb/s", 4, "bits or bytes"),
+        ("up: 10Mbit/s", "up: 10MB", 4, "not a unit of a rate"),
+        ("up: 10Mbit/s", "up: 0Mbit/s", 4, "out of range"),
+        ("up: 10Mbit/s", "jitter: 5ms", 4, "cannot exceed the delay"),
+        ("up: 10Mbit/s", "loss: 0.01", 4, "Write it like 1%"),
+        (
+            "count: 2",
+            "count: -2",
+            4,
+            "-2 is not allowed. Write a number greater than or equal to 0",
+        ),
+        ("count: 2", "count: true", 4, "not a number"),
+        ("count: 2", "count: 1000000000", 4, "20000"),
+        ("name: slow", "name: home-1", 5, "names two nodes"),
+        ("name: slow", "name: server", 5, "reserved"),
+        ("speed: 0.2", "speed: 8", 5, "Change `speed` or `cpu_scale`"),
+        ("quorum: 2", "quorum: 3", 10, "cannot be reached by 2 map replica(s)"),
+        ("quorum: 2", "quorum: 4\n  replicas: 4", 10, "needs 4 distinct nodes"),
+        ("quorum: 2", "quorum: 2\n  quorum: 1", 11, 'duplicate key "quorum"'),
+        ("  quorum", "\tquorum", 10, "tab"),
+        ("{generate: 1kB}", "nowhere/*.txt", 8, "no file is at"),
+        ("{generate: 1kB}", "{generate: 1}", 8, "input.generate: 1 has no unit"),
+        ("job: wordcount", "job: wordcont", 7, "Did you mean 'wordcount'?"),
+        ("job: wordcount", "job: mine.py", 7, "there is no file"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_line_and_mend(load, old, new, line, words):
+    with pytest.raises(BadInput) as refusal:
+        load(CLEAN.replace(old, new))
+    assert f"e.yaml:{line}: " in str(refusal.value)
+    assert words in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_fault_in_a_topology_file_names_that_file(load, tmp_path):
+    (tmp_path / "net.yaml").write_text("nodes:\n  - name: a\n    delay: 5\n")
+    with pytest.raises(BadInput, match=r"net\.yaml:3: topology\.nodes\.a\.delay: 5 has no unit"):
+        load("topology: net.yaml\nworkload: {input: {generate: 1kB}}")
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [("def map(line:\n", r"mine\.py:1"), ("def map(line): pass\n", r"Add `def reduce")],
+)
+def test_a_file_that_is_no_job_is_refused(load, tmp_path, source, words):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(BadInput, match=words):
+        load(CLEAN.replace("wordcount", "mine.py"))
+
+
+def test_an_alias_bomb_is_refused(load):
+    levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12)]
+    with pytest.raises(BadInput, match="aliases"):
+        load("\n".join(["a0: &a0 x", *levels]))
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(CLEAN.replace("\n", "\r\n").encode("utf-8-sig")) == load(CLEAN)
+
+
+def test_set_reaches_list_entries_bundled_topologies_and_short_forms(load):
+    assert len(load(CLEAN, "topology.nodes.home.count=5").topology.clients) == 6
+    rack = load(CLEAN, "topology=lan-rack", "topology.nodes.rack.cores=3").topology.clients
+    assert [(node.name, node.slots) for node in rack[:2]] == [("rack-1", 3), ("rack-2", 3)]
+    replicas = load(CLEAN, "boinc.replicas=3", "boinc.replicas.reduce=2").boinc.replicas
+    assert (replicas.map, replicas.reduce) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("topology.nodes.hom.count=1", "Did you mean 'home'"),
+        ("topology.server.up=5", "has no unit"),
+        ("bonic.quorum=1", "Did you mean 'boinc'"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_a_fault_in_a_flag_names_the_flag(load, flag, words):
+    with pytest.raises(BadInput, match=f"^--set {flag}: .*{words}"):
+        load(CLEAN, flag)
+
+
+def test_input_is_a_path_a_folder_a_pattern_or_a_list(load, tmp_path):
+    (folder := tmp_path / "my [books]").mkdir()
+    for name in "b.txt", "a.txt", ".hidden":
+        (folder / name).touch()
+    both = str(folder / "a.txt"), str(folder / "b.txt")
+    for written in "'my [books]'", "'my*/*.txt'", "['my [books]/a.txt', 'my [books]/b.txt']":
+        assert load(CLEAN.replace("{generate: 1kB}", written)).workload.input == both
+
+
+@pytest.mark.parametrize("name", bundled.EXPERIMENTS)
+def test_a_resolved_experiment_loads_as_itself(load, name):
+    original = load_experiment(name)
+    assert load(dump_experiment(original)).model_dump() == original.model_dump()
+
+
+@pytest.mark.parametrize("name", bundled.TOPOLOGIES)
+def test_bundled_topologies_fill_a_stack(load, name):
+    assert load(CLEAN, f"topology={name}").stacks
+
+
+def test_check_prints_an_experiment_and_what_it_needs(load):
+    checked = cli("check", "demo", "--set", "workload.input={generate: 1kB}")
+    assert "9 containers" in checked.stdout
+    assert load(checked.stdout).workload.maps == 16
