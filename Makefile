@@ -6,7 +6,12 @@ AS_ROOT := $(shell [ "$$(id -u)" != 0 ] && [ "$$(uname)" = Linux ] && command -v
 .PHONY: demo test lint setup
 
 demo: setup
-	$(AS_ROOT) $(BIN)/testbed run demo
+	@if findings=$$($(AS_ROOT) $(BIN)/testbed doctor); then \
+		$(AS_ROOT) $(BIN)/testbed run demo; \
+	else \
+		$(BIN)/testbed run demo --simulate && \
+		printf '\n%s\n%s\n' "That run was SIMULATED. For real containers, mend each FAIL:" "$$findings"; \
+	fi
 
 test: setup
 	$(AS_ROOT) $(BIN)/pytest

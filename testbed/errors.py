@@ -1,4 +1,4 @@
-"""The two ways in which a run is refused. Each message gives the cause and the mend."""
+"""The ways in which a command is refused. Each message gives the cause and the mend."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class BadInput(Exception):
 
 class CannotEmulate(Exception):
     """This machine cannot run the experiment on containers."""
+
+
+class JobFailed(Exception):
+    """The user's job failed outside a run."""
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

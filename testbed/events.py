@@ -11,7 +11,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 
 class Record(Protocol):
-    def __call__(self, event: str, **fields: object) -> None: ...
+    def __call__(self, event: str, **fields: object) -> object: ...
 
 
 class EventLog:
@@ -21,9 +21,10 @@ class EventLog:
         self._file = path.open("ab", buffering=-1 if buffered else 0)
         self._now = now
 
-    def record(self, event: str, **fields: object) -> None:
-        line = _encode({"time": round(self._now(), 6), "event": event, **fields})
-        self._file.write(f"{line}\n".encode())
+    def record(self, event: str, **fields: object) -> Event:
+        entry = {"time": round(self._now(), 6), "event": event, **fields}
+        self._file.write(f"{_encode(entry)}\n".encode())
+        return entry
 
     def close(self) -> None:
         self._file.close()

@@ -1,5 +1,6 @@
 """The Prometheus exporter: a live view of the run's record. See docs/metrics.md."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -23,12 +24,14 @@ class Exporter(Collector):
     def __init__(self) -> None:
         self.url = ""
         self.run: LiveRun | None = None
+        self._lock = threading.Lock()
 
     def collect(self) -> Iterable[Metric]:
         if (run := self.run) is None:
             return []
-        with run.lock:
-            run.refresh()
+        with self._lock:  # each scrape has a thread of its own
+            run.read_events()
+            run.read_samples()
             return [*_nodes(run), *_power(run), *_work(run)]
 
 

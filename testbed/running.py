@@ -1,94 +1,94 @@
-"""One experiment from start to summary: stage it, run it, then judge the record."""
+"""One experiment from start to summary: stage it, run it in either world, then judge the record."""
 
-import json
-import shutil
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Protocol
 
 from testbed.emulation.machine import require_emulation
 from testbed.errors import CannotEmulate
-from testbed.events import EventLog, read_events, sort_events
+from testbed.events import EventLog, read_events
 from testbed.experiment import Experiment
-from testbed.metrics import exporting
-from testbed.results import checks
 from testbed.results.folder import RunFolder, require_unused
+from testbed.results.judging import judge
 from testbed.results.live import LiveRun
-from testbed.results.samples import read_series
-from testbed.results.summary import Summary, summarise
+from testbed.results.summary import Summary
 from testbed.results.tally import Tally
+from testbed.simulation.simulator import simulation
 from testbed.staging import Staged, stage
+from testbed.staging.advice import advice
 
 
-class Observer(Protocol):
+class Observer:
+    """Hears how a run is going. This one ignores it."""
+
     def note(self, text: str) -> None: ...
     def progress(self, tally: Tally) -> None: ...
 
 
+class World(Protocol):
+    mode: str
+    server_disk: Path
+
+    def run(self, staged: Staged, folder: RunFolder, watch: Callable[[Tally], None]) -> Tally:
+        """Write the record, calling `watch` now and then, and give the tally of all its events."""
+
+
 def run(
-    experiment: Experiment, out: Path | None, metrics_port: int, observer: Observer, origin: float
+    experiment: Experiment,
+    *,
+    simulate: bool = False,
+    out: Path | None = None,
+    metrics_port: int | None = None,
+    observer: Observer | None = None,
+    origin: float | None = None,
 ) -> tuple[RunFolder, Summary]:
-    """`origin` is the monotonic time from which the run's clock counts."""
+    """`origin` is the monotonic time from which an emulated run's clock counts."""
+    observer, origin = observer or Observer(), origin or time.monotonic()
     if out:
         require_unused(out)
-    require_emulation(experiment)
-    from testbed.emulation.launcher import Orders, emulate
-    from testbed.emulation.workspace import new_workspace
+    with ExitStack() as stack:
+        world = stack.enter_context(_world(experiment, simulate, origin))
+        staged = stage(experiment, world.server_disk, with_filler=not simulate)
+        exporter = None
+        if not simulate or metrics_port is not None:
+            from testbed.metrics import exporting
 
-    with exporting(metrics_port) as exporter, new_workspace() as workspace:
-        staged = stage(experiment, workspace.disk(0))
+            exporter = stack.enter_context(exporting(metrics_port or 0))
         folder = RunFolder.create(experiment, out)
-        live = exporter.run = LiveRun(experiment, folder)
-        observer.note(f"Metrics are at {exporter.url}")
-
-        def watch() -> None:
-            with live.lock:
-                live.refresh()
-                observer.progress(live.tally)
-
-        def stopped(cause: str) -> None:
-            log = EventLog(folder.events, lambda: time.monotonic() - origin)
-            log.record("run_stopped", cause=cause)
-            log.close()
-
-        interrupted = False
+        stack.callback(folder.hand_to_user)
+        if exporter:
+            exporter.run = LiveRun(experiment, folder)
+            observer.note(f"Metrics are at {exporter.url}")
+        for warning in advice(experiment, staged, simulate):
+            observer.note(f"Warning: {warning}")
+        stop: BaseException | None = None
         try:
-            emulate(workspace, Orders(experiment, [staged.plan], folder, origin), watch)
-            watch()
-        except KeyboardInterrupt:
-            interrupted = True
-            stopped("Interrupted.")
-        except CannotEmulate as refusal:
-            stopped(str(refusal))
-            raise
-        finally:
-            exporter.run = None
-            sort_events(folder.events)
-            summary = _judge(experiment, staged, folder, workspace.disk(0), interrupted)
+            tally = world.run(staged, folder, observer.progress)
+        except (KeyboardInterrupt, CannotEmulate) as error:
+            stop, tally = error, _stopped(folder, str(error) or "Interrupted.")
+        interrupted = isinstance(stop, KeyboardInterrupt)
+        summary = judge(
+            experiment, staged, folder, world.server_disk, tally, world.mode, interrupted
+        )
+    if isinstance(stop, CannotEmulate):
+        raise stop
     return folder, summary
 
 
-def _judge(
-    experiment: Experiment, staged: Staged, folder: RunFolder, server_disk: Path, interrupted: bool
-) -> Summary:
-    tally, series = Tally(read_events(folder.events)), read_series(folder.samples)
-    verdicts = []
-    if (job := tally.jobs.get(0)) and job.outputs:
-        folder.output.mkdir()
-        parts = [folder.output / f"part-{number:05}" for number in range(len(job.outputs))]
-        for name, part in zip(job.outputs, parts, strict=True):
-            shutil.copyfile(server_disk / name, part)
-        was_interrupted, interrupted = interrupted, True
-        with suppress(KeyboardInterrupt):  # the sequential run can be long
-            if not was_interrupted:
-                verdicts.append(checks.links_carried_the_files(tally, series))
-                verdicts.append(checks.output_is_right(staged.job_file, staged.inputs, parts))
-                interrupted = False
-    summary = summarise(
-        experiment, tally, series, verdicts, interrupted=interrupted, input_hashes=staged.hashes
-    )
-    text = json.dumps(summary, indent=2, ensure_ascii=False)
-    folder.summary.write_text(f"{text}\n", encoding="utf-8")
-    folder.hand_to_user()
-    return summary
+def _world(experiment: Experiment, simulate: bool, origin: float) -> AbstractContextManager[World]:
+    if simulate:
+        return simulation(experiment)
+    require_emulation(experiment)
+    from testbed.emulation.launcher import emulation  # only now: it needs Linux and Docker
+
+    return emulation(experiment, origin)
+
+
+def _stopped(folder: RunFolder, cause: str) -> Tally:
+    tally = Tally(read_events(folder.events))
+    log = EventLog(folder.events, lambda: tally.time)
+    tally.add(log.record("run_stopped", cause=cause))
+    log.close()
+    return tally

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from testbed import running
 from testbed.events import read_events
 from testbed.experiment import Experiment
 
@@ -62,3 +63,10 @@ def run(file, *arguments, out, status=0):
     process = cli("run", file, "--out", out, *arguments)
     assert process.returncode == status, process.stdout + process.stderr
     return Run(out, process)
+
+
+def simulate(folder, nodes=3, status="succeeded", **sections):
+    """A run of the twin in this process, which is quicker than the command."""
+    result = running.run(experiment(nodes, **sections), simulate=True, out=folder / "run")
+    assert result[1]["status"] == status, (result[1]["errors"], result[1]["checks"])
+    return Run(folder / "run")

@@ -2,17 +2,20 @@
 
 import numpy as np
 import pytest
+from helpers import experiment
 
 from testbed import bundled
 from testbed.results import checks
 from testbed.results.samples import Sample, SampleLog, Series, read_series
 from testbed.results.tally import Tally
+from testbed.staging import RealJob
 
 
 def judge(tmp_path, job, text, output):
     (tmp_path / "input").write_text(text)
     (tmp_path / "part").write_text(output)
-    return checks.output_is_right(job, [tmp_path / "input"], [tmp_path / "part"]).passed
+    real = RealJob(experiment().workload, job, [tmp_path / "input"])
+    return checks.output_is_right(real, [tmp_path / "part"]).passed
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ from functools import wraps
 
 from helpers import experiment, matching
 
-from testbed.boinc.jobs import JobPlan
+from testbed.boinc.jobs import JobPlan, Stage
 from testbed.boinc.messages import File, Host, Report, WorkRequest, output_names
 from testbed.boinc.server import Server
 from testbed.boinc.store import Store
+from testbed.boinc.workunit import Work
 
 
 def in_a_loop(test):
@@ -20,8 +21,9 @@ class Project:
 
     def __init__(self, nodes="abc", store=":memory:", **boinc):
         self.events, self.nodes, self.uploaded = [], nodes, True
-        files = [File(name, 1, name) for name in ("map", "reduce", "in0", "in1")]
-        plan = JobPlan(0, 0, {"map": files[0], "reduce": files[1]}, tuple(files[2:]), 2, 1000)
+        maps = Stage(File("map", 1, ""), (Work(File("in0", 1, "")), Work(File("in1", 1, ""))), 2)
+        reduces = Stage(File("reduce", 1, ""), (Work(), Work()), 1)
+        plan = JobPlan(0, 0, {"map": maps, "reduce": reduces}, memory=1000)
         groups = [{"name": name} for name in nodes]
         self.server = Server(experiment(groups, boinc=boinc), [plan], Store(store), self)
 

@@ -3,11 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from testbed.boinc.messages import File, Report
-from testbed.boinc.workunit import OUTSTANDING, Rules, State, WorkUnit
+from testbed.boinc.workunit import OUTSTANDING, Rules, State, Work, WorkUnit
 
 
 def new_unit(replicas=2, quorum=2, max_errors=3, max_replicas=10, nodes=20):
-    return WorkUnit(0, 0, "map", 0, Rules(replicas, quorum, max_errors, max_replicas, nodes))
+    return WorkUnit(
+        (0, 0), 0, "map", 0, Rules(replicas, quorum, max_errors, max_replicas, nodes), Work()
+    )
 
 
 def answer(unit, node, md5):

@@ -24,6 +24,11 @@ class Disk:
             md5 = hashlib.file_digest(data, "md5").hexdigest()
             return File(name, data.tell(), md5)
 
+    def filler(self, name: str, size: int) -> File:
+        with (self.folder / name).open("wb") as data:
+            data.truncate(size)
+        return self.file(name)
+
     def copy(self, own: File, wanted: File) -> None:
         if own.name != wanted.name:
             self.path(wanted).unlink(missing_ok=True)

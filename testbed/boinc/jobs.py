@@ -3,7 +3,14 @@
 from dataclasses import dataclass, field
 
 from testbed.boinc.messages import File
-from testbed.boinc.workunit import WorkUnit
+from testbed.boinc.workunit import Work, WorkUnit
+
+
+@dataclass(frozen=True)
+class Stage:
+    program: File
+    works: tuple[Work, ...]  # one for each unit
+    output_count: int  # files from each unit
 
 
 @dataclass(frozen=True)
@@ -12,16 +19,12 @@ class JobPlan:
 
     id: int
     at: float  # seconds after the first submission
-    programs: dict[str, File]  # by stage, in the order that the stages run
-    splits: tuple[File, ...]
-    reduces: int
+    stages: dict[str, Stage]  # in the order that they run: setup, map, reduce, cleanup
     memory: int
+    startup: float = 0.0  # of a modelled map: the seconds that each piece of it pays again
 
     def unit_count(self, stage: str) -> int:
-        return len(self.splits) if stage == "map" else self.reduces
-
-    def output_count(self, stage: str) -> int:
-        return self.reduces if stage == "map" else 1
+        return len(self.stages[stage].works) if stage in self.stages else 0
 
 
 @dataclass(eq=False)
@@ -34,7 +37,7 @@ class Job:
 
     @property
     def next_stage(self) -> str | None:
-        return next((stage for stage in self.plan.programs if stage not in self.stages), None)
+        return next((stage for stage in self.plan.stages if stage not in self.stages), None)
 
     def accepted(self, stage: str) -> list[tuple[File, ...]]:
         """The canonical outputs of each unit of a stage that is complete."""

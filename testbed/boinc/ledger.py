@@ -27,15 +27,15 @@ class Ledger:
         self._store = store
         self._record = record
         self._shuffle = experiment.random("holders").shuffle
-        self._pending: SortedDict[int, WorkUnit] = SortedDict()
-        self._unit_count = 0
+        self._pending: SortedDict[tuple[int, int], WorkUnit] = SortedDict()
+        self._next_serial = 0
         nodes = experiment.topology.clients
         self._candidates = cache(lambda memory: sum(node.fits(memory) for node in nodes))
         self._restore({plan.id: plan for plan in plans})
 
     def pending(self) -> Iterator[WorkUnit]:
         """Units with unsent replicas, oldest first. They may be sent while this is read."""
-        serial = -1
+        serial = -1, 0
         while (index := self._pending.bisect_right(serial)) < len(self._pending):
             serial, unit = self._pending.peekitem(index)
             yield unit
@@ -47,7 +47,8 @@ class Ledger:
     def submit(self, plan: JobPlan, now: float) -> None:
         job = self.jobs[plan.id] = Job(plan, now)
         self._store.save_job(plan.id, now, ended=False)
-        self._record("job_submitted", job=plan.id, maps=len(plan.splits), reduces=plan.reduces)
+        maps, reduces = plan.unit_count("map"), plan.unit_count("reduce")
+        self._record("job_submitted", job=plan.id, maps=maps, reduces=reduces)
         self._advance(job)
 
     def send(self, unit: WorkUnit, node: str, address: str | None, now: float) -> Replica:
@@ -61,22 +62,21 @@ class Ledger:
     def describe(self, replica: Replica, with_holders: bool) -> Task:
         """The task as it is sent. Holders are listed now, to include the latest valid copies."""
         unit, job = replica.unit, self.jobs[replica.unit.job]
-        plan, stage = job.plan, unit.stage
-        if stage == "map":
-            inputs = [Input(plan.splits[unit.position])]
-        else:
+        stage = job.plan.stages[unit.stage]
+        inputs = [Input(unit.work.input)] if unit.work.input else []
+        if unit.stage == "reduce" and job.plan.stages["map"].output_count:
             inputs = [
                 Input(outputs[unit.position], self._holders(source) if with_holders else ())
                 for source, outputs in zip(job.stages["map"], job.accepted("map"), strict=True)
             ]
         return Task(
-            *(replica.name, unit.name, unit.job, stage, plan.programs[stage], tuple(inputs)),
-            *(plan.output_count(stage), plan.memory, replica.deadline),
+            *(replica.name, unit.name, unit.job, unit.stage, stage.program, tuple(inputs)),
+            *(stage.output_count, job.plan.memory, replica.deadline, unit.work.burn),
         )
 
     def output_names(self, replica: Replica) -> list[str]:
-        unit = replica.unit
-        return output_names(replica.name, self.jobs[unit.job].plan.output_count(unit.stage))
+        stage = self.jobs[replica.unit.job].plan.stages[replica.unit.stage]
+        return output_names(replica.name, stage.output_count)
 
     def expire(self, replica: Replica) -> None:
         replica.state = State.LATE
@@ -110,15 +110,20 @@ class Ledger:
     def _advance(self, job: Job) -> None:
         """Create the next stage's units: the paper's dynamic creation of reduces."""
         if (stage := job.next_stage) is None:
-            outputs = [files[0].name for files in job.accepted("reduce")]
+            last = "reduce" if "reduce" in job.stages else "map"
+            outputs = [file.name for files in job.accepted(last) for file in files]
             self._end(job, "job_finished", outputs=outputs)
             return
         rules = self._rules(job.plan, stage)
-        for position in range(job.plan.unit_count(stage)):
-            unit = WorkUnit(self._unit_count, job.plan.id, stage, position, rules)
-            self._add(unit)
-            self._store.save_unit(unit)
-            self._record(f"{stage}_created", job=unit.job, unit=unit.name, unsent=unit.unsent)
+        for position, work in enumerate(job.plan.stages[stage].works):
+            self._create(
+                WorkUnit((self._next_serial, 0), job.plan.id, stage, position, rules, work)
+            )
+
+    def _create(self, unit: WorkUnit) -> None:
+        self._add(unit)
+        self._store.save_unit(unit)
+        self._record(f"{unit.stage}_created", job=unit.job, unit=unit.name, unsent=unit.unsent)
 
     def _end(self, job: Job, event: str, **fields: object) -> None:
         job.ended = True
@@ -130,7 +135,7 @@ class Ledger:
         job = self.jobs[unit.job]
         job.stages.setdefault(unit.stage, []).append(unit)
         job.undecided += not unit.decided
-        self._unit_count += 1
+        self._next_serial = max(self._next_serial, unit.serial[0] + 1)
         self.replicas.update((replica.name, replica) for replica in unit.replicas.values())
         if unit.unsent:
             self._pending[unit.serial] = unit
@@ -160,6 +165,8 @@ class Ledger:
     def _rules(self, plan: JobPlan, stage: str) -> Rules:
         boinc = self._settings
         limits = boinc.max_errors, boinc.max_replicas, self._candidates(plan.memory)
+        if stage in ("setup", "cleanup"):  # they have no output to compare
+            return Rules(1, 1, *limits)
         return Rules(getattr(boinc.replicas, stage), boinc.quorum, *limits)
 
     def _restore(self, plans: dict[int, JobPlan]) -> None:

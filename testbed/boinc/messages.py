@@ -21,6 +21,13 @@ class Input(NamedTuple):
     holders: tuple[Peer, ...] = ()  # mappers to try first, in this order
 
 
+class Burn(NamedTuple):
+    """What a modelled task does in place of real work."""
+
+    phases: tuple[tuple[float, float], ...]  # seconds on a core of speed 1, and how busy it is
+    output_bytes: int  # in each file
+
+
 class Task(NamedTuple):
     """One replica of a work unit, as its client sees it."""
 
@@ -33,6 +40,7 @@ class Task(NamedTuple):
     output_count: int
     memory: int
     deadline: float
+    burn: Burn | None = None
 
 
 def output_names(task: str, count: int) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from testbed.boinc.messages import File, Peer
-from testbed.boinc.workunit import Replica, Rules, State, WorkUnit
+from testbed.boinc.messages import Burn, File, Peer
+from testbed.boinc.workunit import Replica, Rules, State, Work, WorkUnit
 
 # A killed process loses nothing without syncing, and the machine's own crash is not modelled.
 _SCHEMA = """
@@ -15,10 +15,11 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS job (id INTEGER PRIMARY KEY, submitted REAL, ended INTEGER);
 CREATE TABLE IF NOT EXISTS unit (
-    serial INTEGER PRIMARY KEY, job INTEGER, stage TEXT, position INTEGER, canonical TEXT
+    name TEXT PRIMARY KEY, serial INTEGER, piece INTEGER, job INTEGER, stage TEXT,
+    position INTEGER, work TEXT, canonical TEXT
 );
 CREATE TABLE IF NOT EXISTS replica (
-    name TEXT PRIMARY KEY, unit INTEGER, node TEXT, deadline REAL, address TEXT,
+    name TEXT PRIMARY KEY, unit TEXT, node TEXT, deadline REAL, address TEXT,
     state TEXT, outputs TEXT, error TEXT
 );
 """
@@ -34,12 +35,16 @@ class Store:
 
     def save_unit(self, unit: WorkUnit) -> None:
         canonical = unit.canonical and unit.canonical.node
-        row = unit.serial, unit.job, unit.stage, unit.position, canonical
-        self._database.execute("REPLACE INTO unit VALUES (?, ?, ?, ?, ?)", row)
+        place = unit.name, *unit.serial, unit.job, unit.stage, unit.position
+        row = *place, json.dumps(unit.work), canonical
+        self._database.execute("REPLACE INTO unit VALUES (?,?,?,?,?,?,?,?)", row)
+
+    def delete_unit(self, unit: WorkUnit) -> None:
+        self._database.execute("DELETE FROM unit WHERE name = ?", (unit.name,))
 
     def save_replica(self, replica: Replica) -> None:
         address = replica.holder and replica.holder.address
-        sent = replica.name, replica.unit.serial, replica.node, replica.deadline, address
+        sent = replica.name, replica.unit.name, replica.node, replica.deadline, address
         outcome = replica.state.value, json.dumps(replica.outputs), replica.error
         self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?)", sent + outcome)
 
@@ -53,16 +58,21 @@ class Store:
 
     def units(self, rules: Callable[[int, str], Rules]) -> Iterator[WorkUnit]:
         """Each unit with its replicas, oldest first. `rules` is asked for a job's stage."""
-        replicas: dict[int, list[tuple[Any, ...]]] = {}
+        replicas: dict[str, list[tuple[Any, ...]]] = {}
         for row in self._database.execute("SELECT * FROM replica ORDER BY deadline, name"):
             replicas.setdefault(row[1], []).append(row)
-        rows = self._database.execute("SELECT * FROM unit ORDER BY serial").fetchall()
-        for serial, job, stage, position, canonical in rows:
-            unit = WorkUnit(serial, job, stage, position, rules(job, stage))
-            for name, _, node, deadline, address, state, outputs, error in replicas.get(serial, []):
+        rows = self._database.execute("SELECT * FROM unit ORDER BY serial, piece").fetchall()
+        for key, serial, piece, job, stage, position, work, canonical in rows:
+            unit = WorkUnit((serial, piece), job, stage, position, rules(job, stage), _work(work))
+            for name, _, node, deadline, address, state, outputs, error in replicas.get(key, []):
                 holder = Peer(node, address) if address else None
                 files = tuple(File(*file) for file in json.loads(outputs))
                 replica = Replica(name, unit, node, deadline, holder, State(state), files, error)
                 unit.replicas[node] = replica
             unit.canonical = unit.replicas.get(canonical)
             yield unit
+
+
+def _work(stored: str) -> Work:
+    file, burn = json.loads(stored)
+    return Work(file and File(*file), burn and Burn(tuple(map(tuple, burn[0])), burn[1]))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from testbed.boinc.messages import File, Peer, Report
+from testbed.boinc.messages import Burn, File, Peer, Report
 
 
 class State(StrEnum):
@@ -27,6 +27,13 @@ class State(StrEnum):
 
 
 OUTSTANDING = (State.SENT, State.LATE)
+
+
+class Work(NamedTuple):
+    """What a unit is to do. A reduce's inputs are not here: they are the maps' outputs."""
+
+    input: File | None = None
+    burn: Burn | None = None
 
 
 class Rules(NamedTuple):
@@ -55,18 +62,20 @@ class Replica:
 
 @dataclass(slots=True, eq=False)
 class WorkUnit:
-    serial: int  # order of creation
+    serial: tuple[int, int]  # order of creation; a piece keeps its block's place, and adds its own
     job: int
     stage: str
     position: int
     rules: Rules
+    work: Work
     replicas: dict[str, Replica] = field(default_factory=dict)  # by node
     canonical: Replica | None = None
     abandoned: bool = False  # its job failed
 
     @property
     def name(self) -> str:
-        return f"job{self.job}-{self.stage}{self.position}"
+        piece = f"p{self.serial[1]}" if self.serial[1] else ""
+        return f"job{self.job}-{self.stage}{self.position}{piece}"
 
     @property
     def decided(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest
+from testbed.events import Record
 
 # After so long without a connection, or without a byte of a download, a host is Unreachable.
 CONNECT_SECONDS = 10.0
@@ -29,7 +30,10 @@ class World(Protocol):
     def now(self) -> float:
         """Seconds on the run's one clock."""
 
-    def record(self, event: str, **fields: object) -> None: ...
+    @property
+    def record(self) -> Record: ...
+
+    async def compute(self, task: Task, slot: int) -> Report: ...
 
 
 class ServerWorld(World, Protocol):
@@ -44,8 +48,6 @@ class ClientWorld(World, Protocol):
         """Fetch a file from a peer, or else from the server. Returns the hash of what came."""
 
     async def upload(self, files: tuple[File, ...]) -> None: ...
-
-    async def compute(self, task: Task, slot: int) -> Report: ...
 
     async def serve(self, find: FindOutput) -> None:
         """Accept peers' requests until cancelled."""

@@ -10,11 +10,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from testbed.errors import BadInput, CannotEmulate
+from testbed.errors import BadInput, CannotEmulate, JobFailed
 
 _STARTED = time.monotonic()
 EXIT_STATUS = {"succeeded": 0, "failed": 1, "interrupted": 130}
-EXIT_BAD_INPUT, EXIT_CANNOT_EMULATE = 2, 3
+ERROR_STATUS = {JobFailed: 1, BadInput: 2, CannotEmulate: 3}
 
 app = typer.Typer(
     help="An emulated cluster for MapReduce, volunteer computing and data-centre power.",
@@ -36,13 +36,16 @@ Overrides = Annotated[
 @app.command()
 def run(
     experiment: ExperimentName,
+    simulate: Annotated[
+        bool, typer.Option("--simulate", help="Use virtual time: no root, Docker or waiting.")
+    ] = False,
     overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder. [default: new, in runs/]")
     ] = None,
     metrics_port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="Where to serve /metrics; 0 is any.")
-    ] = 0,
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Where to serve /metrics.")
+    ] = None,
 ) -> None:
     """Run one experiment."""
     with _exit_statuses():
@@ -53,7 +56,14 @@ def run(
 
         loaded = load_experiment(experiment, overrides or ())
         with Progress(loaded) as progress:
-            folder, summary = running.run(loaded, out, metrics_port, progress, _STARTED)
+            folder, summary = running.run(
+                loaded,
+                simulate=simulate,
+                out=out,
+                metrics_port=metrics_port,
+                observer=progress,
+                origin=_STARTED,
+            )
         for error in summary["errors"]:
             print(error, file=sys.stderr)
         print(summary_text(loaded, summary, folder.path))
@@ -66,14 +76,16 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
     with _exit_statuses():
         from tempfile import TemporaryDirectory
 
-        from testbed.cli.text import needs_text
+        from testbed.cli.text import cost_lines, needs_text
         from testbed.experiment import dump_experiment, load_experiment
         from testbed.staging import stage
 
         loaded = load_experiment(experiment, overrides or ())
         with TemporaryDirectory() as folder:
-            staged = stage(loaded, Path(folder))
-        print(dump_experiment(loaded), needs_text(loaded, staged), sep="\n")
+            staged = stage(loaded, Path(folder), with_filler=False)
+            print(dump_experiment(loaded), needs_text(loaded, staged), sep="\n")
+            for line in cost_lines(staged, Path(folder)):
+                print(line)
 
 
 @app.command()
@@ -85,8 +97,8 @@ def doctor() -> None:
     for subject, state, mend in findings:
         print(f"{'FAIL' if mend else 'ok':<5} {subject:<9} {state}{f'. {mend}' if mend else ''}")
     if any(finding.mend for finding in findings):
-        print("This machine cannot emulate yet.")
-        raise typer.Exit(EXIT_CANNOT_EMULATE)
+        print("This machine cannot emulate yet. `testbed run --simulate` needs none of this.")
+        raise typer.Exit(ERROR_STATUS[CannotEmulate])
     print("This machine can emulate.")
 
 
@@ -117,9 +129,8 @@ def _exit_statuses() -> Iterator[None]:
             signal.signal(ending, interrupt_once)
     try:
         yield
-    except (BadInput, CannotEmulate) as error:
+    except (JobFailed, BadInput, CannotEmulate) as error:
         print(f"error: {error}", file=sys.stderr)
-        is_input = isinstance(error, BadInput)
-        raise typer.Exit(EXIT_BAD_INPUT if is_input else EXIT_CANNOT_EMULATE) from None
+        raise typer.Exit(ERROR_STATUS[type(error)]) from None
     except KeyboardInterrupt:
         raise typer.Exit(EXIT_STATUS["interrupted"]) from None

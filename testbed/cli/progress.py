@@ -10,11 +10,12 @@ from rich.text import Text
 from testbed.cli.text import size
 from testbed.experiment import Experiment
 from testbed.results.tally import Tally
+from testbed.running import Observer
 
 _LOG_EVERY_SECONDS = 3
 
 
-class Progress:
+class Progress(Observer):
     def __init__(self, experiment: Experiment) -> None:
         self._nodes = len(experiment.topology.clients)
         self._console = Console(
@@ -50,6 +51,7 @@ class Progress:
             f"{stage}s {sum(job.validated[stage] for job in jobs)}"
             f"/{sum(job.units[stage] for job in jobs)}"
             for stage in ("map", "reduce")
+            if any(job.units[stage] for job in jobs)
         ]
         traffic = f"from server {size(tally.bytes['server'])}, peers {size(tally.bytes['peer'])}"
         return f"{tally.time - tally.began:6.1f} s  {', '.join(stages)}; {traffic}"

@@ -1,14 +1,16 @@
 """What the commands print."""
 
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.filesize import decimal
 
+from testbed.boinc.disk import Disk
 from testbed.experiment import Experiment
-from testbed.results.metering import capacity
 from testbed.results.summary import Summary
 from testbed.staging import Staged
+from testbed.staging.advice import advice
+from testbed.staging.costs import cost_of, measure_cost
 
 
 def size(count: int) -> str:
@@ -26,13 +28,18 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
             size(summary["server_upload_bytes"]),
             size(summary["server_download_bytes"]),
         )
-        rows.append(("set-up", f"{summary['setup_seconds']:.1f} s"))
+        if summary["mode"] == "emulated":
+            rows.append(("set-up", f"{summary['setup_seconds']:.1f} s"))
         rows.append(("server", f"sent {sent}, received {received}"))
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
         rows += _power_rows(experiment, summary)
     for check in summary["checks"]:
         label = "output" if check["name"].startswith("output") else "check"
         rows.append((label, f"{'ok' if check['passed'] else 'FAILED'}: {check['detail']}"))
+    if summary["status"] == "succeeded" and not summary["output_checked"]:
+        rows.append(("output", "not checked: a modelled job has no data"))
+    if any(cost["source"] == "guessed" for cost in summary["costs"]):
+        rows.append(("times", "are guesses: run `testbed check` for the job's `cost`"))
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     rows.append(("run folder", str(shown)))
     title = f"{summary['name']}: {summary['status']} ({summary['mode']}, {_count(nodes, 'node')})"
@@ -57,19 +64,30 @@ def _power_rows(experiment: Experiment, summary: Summary) -> list[tuple[str, str
 
 def needs_text(experiment: Experiment, staged: Staged) -> str:
     """As comments, so that all that `check` prints is itself an experiment file."""
-    nodes, plan, replicas = experiment.topology.clients, staged.plan, experiment.boinc.replicas
-    cores, available = sum(capacity(experiment, node) for node in nodes), os.cpu_count() or 1
-    tasks = len(plan.splits) * replicas.map + plan.reduces * replicas.reduce
-    memory = sum(node.slots for node in nodes) * plan.memory
+    nodes, plans, replicas = experiment.topology.clients, staged.plans, experiment.boinc.replicas
+    tasks = sum(
+        p.unit_count("map") * replicas.map + p.unit_count("reduce") * replicas.reduce for p in plans
+    )
+    inputs = [work.input for plan in plans for work in plan.stages["map"].works if work.input]
+    memory = sum(node.slots for node in nodes) * max(plan.memory for plan in plans)
     lines = [
-        f"It is valid: {tasks:,} tasks on {size(sum(each.size for each in plan.splits))} of input.",
+        f"It is valid: {_count(len(plans), 'job')}, {_count(tasks, 'task')}, "
+        f"{size(sum(file.size for file in inputs))} of input.",
         f"Emulating it needs root, Docker and Mininet, for {len(nodes) + 1} containers.",
-        f"With every slot busy it uses {cores:g} real cores; this machine has {available}.",
+        f"With every slot busy it uses {experiment.real_cores:g} real cores.",
         f"Tasks may hold {size(memory)} of memory in all.",
+        *(f"Warning: {warning}" for warning in advice(experiment, staged, simulate=False)),
     ]
-    if cores > available:
-        lines.append("Warning: busy nodes would slow each other. Lower `cpu_scale`.")
     return "\n".join(f"# {line}" for line in lines)
+
+
+def cost_lines(staged: Staged, disk: Path) -> Iterator[str]:
+    """Measures each job whose times the twin would have to guess."""
+    for plan in staged.plans:
+        if (job := staged.real.get(plan.id)) and cost_of(job.settings)[1] == "guessed":
+            cost = measure_cost(plan, Disk(disk)).model_dump()
+            yield f"# For --simulate, paste this line beside `job: {job.file.name}`:"
+            yield f"#   cost: {{{', '.join(f'{key}: {value}' for key, value in cost.items())}}}"
 
 
 def _count(number: int, noun: str) -> str:

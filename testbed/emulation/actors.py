@@ -17,13 +17,14 @@ from testbed.boinc.messages import Report, Task
 from testbed.boinc.server import Server
 from testbed.boinc.store import Store
 from testbed.boinc.wire.project_site import Uploads, listening, project_site
-from testbed.boinc.wire.replies import Project
+from testbed.boinc.wire.replies import Project, command_line
 from testbed.boinc.wire.transport import Transport
 from testbed.emulation.machine import SYSTEM_PATH
 from testbed.emulation.ray_workers import slot_files
 from testbed.events import EventLog
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
+from testbed.mapreduce.burning import CORE_SHARE, SCALE
 from testbed.mapreduce.program import TASK_ENVIRONMENT
 
 # Inside a container
@@ -40,8 +41,11 @@ class Brief(NamedTuple):
 
 
 class NodeWorld:
-    def __init__(self, origin: float) -> None:
-        self._origin = origin
+    def __init__(self, brief: Brief, node: Node) -> None:
+        self._origin, scale = brief.origin, brief.experiment.cpu_scale
+        self._slots = slot_files()
+        self._environment = {"PATH": SYSTEM_PATH, **TASK_ENVIRONMENT}
+        self._environment |= {SCALE: str(scale), CORE_SHARE: str(scale * node.speed)}
         self._events = EventLog(Path(EVENTS), self.now)
         self._log = open(LOG, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
         self.disk = Disk(Path(DISK))
@@ -56,32 +60,15 @@ class NodeWorld:
     def log(self, text: str) -> None:
         print(f"{self.now():9.3f} {text}", file=self._log)
 
-
-class ServerWorld(NodeWorld):
-    def __init__(self, origin: float) -> None:
-        super().__init__(origin)
-        self.uploads = Uploads(self.disk)
-        self.holds = self.uploads.holds
-
-
-class ClientWorld(NodeWorld):
-    def __init__(self, brief: Brief, authenticator: str, address: str) -> None:
-        super().__init__(brief.origin)
-        transport = Transport(brief.project, authenticator, address, self.disk)
-        self.call, self.serve = transport.call, transport.serve
-        self.download, self.upload = transport.download, transport.upload
-        self.copy, self.discard = self.disk.copy, self.disk.discard
-        self._slots = slot_files()
-
     async def compute(self, task: Task, slot: int) -> Report:
         with self.disk.workplace(task) as folder:
             with (folder / "stderr").open("wb") as output:
                 # The shell holds the program back until it is in its slot's cgroup.
                 gate = "sh", "-c", 'read _ && exec "$@"', "sh"
                 process = await asyncio.create_subprocess_exec(
-                    *(*gate, sys.executable, self.disk.path(task.program)),
+                    *(*gate, sys.executable, self.disk.path(task.program), command_line(task)),
                     cwd=folder,
-                    env={"PATH": SYSTEM_PATH, **TASK_ENVIRONMENT},
+                    env=self._environment,
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -103,6 +90,22 @@ class ClientWorld(NodeWorld):
             os.write(procs, b"%d" % pid)
 
 
+class ServerWorld(NodeWorld):
+    def __init__(self, brief: Brief) -> None:
+        super().__init__(brief, brief.experiment.topology.everyone[0])
+        self.uploads = Uploads(self.disk)
+        self.holds = self.uploads.holds
+
+
+class ClientWorld(NodeWorld):
+    def __init__(self, brief: Brief, node: Node, authenticator: str, address: str) -> None:
+        super().__init__(brief, node)
+        transport = Transport(brief.project, authenticator, address, self.disk)
+        self.call, self.serve = transport.call, transport.serve
+        self.download, self.upload = transport.download, transport.upload
+        self.copy, self.discard = self.disk.copy, self.disk.discard
+
+
 class ServerActor:
     def __init__(self, brief: Brief, plans: list[JobPlan], accounts: dict[str, str]) -> None:
         self._brief, self._plans, self._accounts = brief, plans, accounts
@@ -110,8 +113,8 @@ class ServerActor:
 
     async def start(self, address: str) -> int:
         """Open the project to clients, and give this process's id."""
-        experiment, origin, project = self._brief
-        world = ServerWorld(origin)
+        experiment, _, project = self._brief
+        world = ServerWorld(self._brief)
         self._server = Server(experiment, self._plans, Store(Path(DISK, "server.sqlite")), world)
         site = project_site(self._server, world.uploads, project, self._accounts)
         await self._listening.enter_async_context(listening(site, address, SERVER_PORT))
@@ -128,7 +131,7 @@ class ClientActor:
     async def start(self, address: str) -> int:
         """Get ready to work, and give this process's id."""
         address = f"{address}:{PEER_PORT}"
-        world = ClientWorld(self._brief, self._authenticator, address)
+        world = ClientWorld(self._brief, self._node, self._authenticator, address)
         self._client = Client(self._brief.experiment, self._node, address, world)
         return os.getpid()
 

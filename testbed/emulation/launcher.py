@@ -5,16 +5,20 @@ import pickle
 import secrets
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from testbed.boinc.jobs import JobPlan
 from testbed.emulation.machine import SYSTEM_PATH
-from testbed.emulation.workspace import Workspace, locked
+from testbed.emulation.workspace import Workspace, locked, new_workspace
 from testbed.errors import CannotEmulate
+from testbed.events import read_events, sort_events
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
+from testbed.results.live import LiveRun
+from testbed.results.tally import Tally
+from testbed.staging import Staged
 
 _WATCH_SECONDS = 0.2
 # Ray reads these as it is imported.
@@ -42,7 +46,36 @@ class Orders(NamedTuple):
     origin: float  # the machine's monotonic time when the run's clock read zero
 
 
-def emulate(workspace: Workspace, orders: Orders, watch: Callable[[], None]) -> None:
+class Emulation:
+    mode = "emulated"
+
+    def __init__(self, experiment: Experiment, workspace: Workspace, origin: float) -> None:
+        self.server_disk = workspace.disk(0)
+        self._experiment, self._workspace, self._origin = experiment, workspace, origin
+
+    def run(self, staged: Staged, folder: RunFolder, watch: Callable[[Tally], None]) -> Tally:
+        live = LiveRun(self._experiment, folder)
+
+        def look() -> None:
+            live.read_events()
+            watch(live.tally)
+
+        try:
+            _conduct(
+                self._workspace, Orders(self._experiment, staged.plans, folder, self._origin), look
+            )
+        finally:
+            sort_events(folder.events)
+        return Tally(read_events(folder.events))
+
+
+@contextmanager
+def emulation(experiment: Experiment, origin: float) -> Iterator[Emulation]:
+    with new_workspace() as workspace:
+        yield Emulation(experiment, workspace, origin)
+
+
+def _conduct(workspace: Workspace, orders: Orders, watch: Callable[[], None]) -> None:
     """Run to the end, calling `watch` now and then. The cluster is gone when this returns."""
     workspace.orders.write_bytes(pickle.dumps(orders))
     log = orders.folder.conductor_log

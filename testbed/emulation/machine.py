@@ -51,7 +51,8 @@ def require_emulation(experiment: Experiment | None = None) -> None:
         findings.append(Finding("nodes", f"{count} is too many", f"Use at most {MAX_NODES}."))
     if findings:
         lines = [f"  {subject}: {state}. {mend}" for subject, state, mend in findings]
-        raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines]))
+        twin = ["Or add --simulate, which needs none of this."] if experiment else []
+        raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines, *twin]))
 
 
 def has_netem() -> bool:

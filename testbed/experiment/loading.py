@@ -5,7 +5,8 @@ import io
 import os
 import reprlib
 import symtable
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,7 +19,7 @@ from testbed.experiment.base import KeyPath, Problem
 from testbed.experiment.boinc import Replicas
 from testbed.experiment.document import Document
 from testbed.experiment.schema import Experiment, Scheduler
-from testbed.experiment.workload import Generated, Workload
+from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
 
 
 def load_experiment(file_or_name: str | Path, overrides: Iterable[str] = ()) -> Experiment:
@@ -39,8 +40,7 @@ def load_experiment(file_or_name: str | Path, overrides: Iterable[str] = ()) -> 
         faults = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
         messages = dict.fromkeys(str(document.fault(*_explain(fault))) for fault in faults[:10])
         raise BadInput("\n".join(messages)) from None
-    workload = _with_files(experiment.workload, document, ("workload",))
-    return experiment.model_copy(update={"workload": workload})
+    return experiment.model_copy(update={"workload": _with_files(experiment.workload, document)})
 
 
 def dump_experiment(experiment: Experiment) -> str:
@@ -56,10 +56,8 @@ def _write_out(document: Document) -> None:
     """Replace references and short forms by what they stand for, so `--set` can reach inside."""
     values = document.values
     if isinstance(name := values.get("topology"), str):
-        try:
-            file = _find(name, document.folder(("topology",)), bundled.TOPOLOGIES, "topology")
-        except Problem as problem:
-            raise document.fault(("topology",), str(problem)) from None
+        with _at(document, "topology") as folder:
+            file = _find(name, folder, bundled.TOPOLOGIES, "topology")
         values["topology"] = document.include(file, ("topology",))
     values["scheduler"] = Scheduler.expand(values.get("scheduler"))
     if isinstance(boinc := values.get("boinc"), dict):
@@ -90,25 +88,40 @@ def _find(name: str, folder: Path, shipped: Mapping[str, Path], noun: str) -> Pa
     raise Problem(f"'{name}' is neither a file nor a bundled {noun}. {suggest(name, shipped)}")
 
 
-def _with_files(workload: Workload, document: Document, at: KeyPath) -> Workload:
-    found: dict[str, object] = {}
+@contextmanager
+def _at(document: Document, *path: str | int) -> Iterator[Path]:
+    """Gives the folder that a value's paths start from, and blames that value for any problem."""
     try:
-        found["job"] = _job(workload.job, document.folder((*at, "job")))
+        yield document.folder(path)
     except Problem as problem:
-        raise document.fault((*at, "job"), str(problem)) from None
-    if not isinstance(workload.input, Generated):
+        raise document.fault(path, str(problem)) from None
+
+
+def _with_files(workload: Job | JobList | Trace, document: Document) -> Job | JobList | Trace:
+    if isinstance(workload, Job):
+        return _job_with_files(workload, document, ("workload",))
+    if isinstance(workload, JobList):
+        listed = enumerate(workload.jobs)
+        jobs = tuple(_job_with_files(job, document, ("workload", "jobs", n)) for n, job in listed)
+        return workload.model_copy(update={"jobs": jobs})
+    with _at(document, "workload", "trace") as folder:
+        file = _find(workload.trace, folder, {TABLE_1: Path()}, "trace")
+    return workload.model_copy(update={"trace": str(file.resolve()) if file.name else TABLE_1})
+
+
+def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
+    with _at(document, *at, "job") as folder:
+        found: dict[str, object] = {"job": _job(job.job, folder, job.reduces > 0)}
+    if isinstance(job.input, tuple):
         files: list[str] = []
-        for position, pattern in enumerate(workload.input):
-            where = (*at, "input", position)
-            try:
-                files += _input_files(pattern, document.folder(where))
-            except Problem as problem:
-                raise document.fault(where, str(problem)) from None
+        for position, pattern in enumerate(job.input):
+            with _at(document, *at, "input", position) as folder:
+                files += _input_files(pattern, folder)
         found["input"] = tuple(files)
-    return workload.model_copy(update=found)
+    return job.model_copy(update=found)
 
 
-def _job(name: str, folder: Path) -> str:
+def _job(name: str, folder: Path, reduces: bool) -> str:
     """A bundled job's name, or the absolute path of a file that looks like a job."""
     file = _find(name, folder, bundled.JOBS, "job")
     if file == bundled.JOBS.get(name.lower()):
@@ -121,7 +134,7 @@ def _job(name: str, folder: Path) -> str:
     except (OSError, ValueError) as error:
         raise Problem(f"cannot read {file} as UTF-8 text: {error}.") from None
     defined = {each.get_name() for each in names.get_symbols() if each.is_local()}
-    for function in ("map(line)", "reduce(key, values)"):
+    for function in ("map(line)", "reduce(key, values)")[: 1 + reduces]:
         if function.partition("(")[0] not in defined:
             raise Problem(f"{file} lacks a function. Add `def {function}`, which yields pairs.")
     return str(file.resolve())

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from testbed.experiment.base import AnyCase, Name, Number, Problem, Section, Whole
-from testbed.experiment.boinc import Boinc
+from testbed.experiment.boinc import Boinc, Replicas
 from testbed.experiment.power import Power
-from testbed.experiment.topology import Topology
+from testbed.experiment.topology import Node, Topology
 from testbed.experiment.units import SIZE, Period
-from testbed.experiment.workload import Workload
+from testbed.experiment.workload import Workload, job_settings
 
 LEAST_CORE_SHARE = 0.001  # the kernel's smallest quota: 1 ms in each second
 
@@ -34,6 +34,17 @@ class Experiment(Section):
     scheduler: Scheduler = Scheduler()
     power: Power = Power()
 
+    @classmethod
+    def expand(cls, written: Any) -> Any:
+        """A trace stands for a data centre, where nothing is replicated unless asked."""
+        workload, boinc = written.get("workload"), written.get("boinc") or {}
+        if not (isinstance(workload, dict) and "trace" in workload and isinstance(boinc, dict)):
+            return written
+        least, replicas = boinc.get("quorum") or 1, Replicas.expand(boinc.get("replicas") or {})
+        if isinstance(replicas, dict) and isinstance(least, int):
+            boinc = boinc | {"replicas": {"map": least, "reduce": least} | replicas}
+        return written | {"boinc": boinc}
+
     @model_validator(mode="after")
     def _cores_can_be_had(self) -> Self:
         for position, group in enumerate(self.topology.nodes):
@@ -47,7 +58,8 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _nodes_reach_quorum(self) -> Self:
-        quorum, memory, nodes = self.boinc.quorum, self.workload.memory, self.topology.clients
+        quorum, nodes = self.boinc.quorum, self.topology.clients
+        memory = max(job.memory for job in job_settings(self.workload))
         if len(nodes) < quorum:
             raise Problem(
                 f"a quorum of {quorum} needs {quorum} distinct nodes, and the topology has "
@@ -66,6 +78,16 @@ class Experiment(Section):
     def random(self, *purpose: object) -> Random:
         """A stream of its own for each purpose, so that one's draws never shift another's."""
         return Random("/".join(map(str, (self.seed, *purpose))))
+
+    def capacity(self, node: Node) -> float:
+        """The real CPU-seconds a second at which a node is fully busy."""
+        return node.cores * node.speed * self.cpu_scale
+
+    @property
+    def real_cores(self) -> float:
+        """What the nodes use when every slot is busy."""
+        busy = [min(node.slots, node.cores) * node.speed for node in self.topology.clients]
+        return round(sum(busy) * self.cpu_scale, 6)
 
     @property
     def stacks(self) -> list[tuple[str, ...]]:

@@ -40,9 +40,8 @@ class Dimension:
         exact = Decimal(repr(value))
         fitting = [unit for unit, factor in self.units.items() if factor <= exact]
         unit = fitting[-1] if fitting else next(iter(self.units))
-        # 100s stays so: in minutes it would not read back the same.
-        if len(str(exact / self.units[unit])) > len(str(exact)) + 3 and len(fitting) > 1:
-            unit = next(unit for unit, factor in self.units.items() if factor == 1)
+        if unit in ("min", "h") and exact % (self.units[unit] / Decimal(10)):
+            unit = "s"  # 100s would not read back the same from minutes
         return f"{(exact / self.units[unit]).normalize():f}{unit}"
 
     def _factor(self, unit: str) -> int | Decimal:
@@ -90,6 +89,9 @@ DURATION = Dimension(
     | dict.fromkeys(["hour", "hours"], Decimal(3600))
     | dict.fromkeys(["d", "day", "days"], Decimal(86400)),
 )
+CPU_PER_BYTE = Dimension(
+    "a cost", "300ms/MB", {"ms/MB": Decimal("1e-9"), "s/MB": Decimal("1e-6"), "s/kB": _MILLI}
+)
 SHARE = Dimension("a percentage", "1%", {"%": Decimal("0.01")})
 VOLTAGE = Dimension("a voltage", "12V", {"V": 1})
 CURRENT = Dimension("a current", "2.8A", {"A": 1}, {"mA": _MILLI})
@@ -115,4 +117,7 @@ Duration = Annotated[float, BeforeValidator(DURATION.parse), PlainSerializer(DUR
 Share = Annotated[float, BeforeValidator(SHARE.parse), PlainSerializer(SHARE.format)]
 Voltage = Annotated[float, BeforeValidator(VOLTAGE.parse), PlainSerializer(VOLTAGE.format)]
 Current = Annotated[float, BeforeValidator(CURRENT.parse), PlainSerializer(CURRENT.format)]
+CpuPerByte = Annotated[
+    float, BeforeValidator(CPU_PER_BYTE.parse), PlainSerializer(CPU_PER_BYTE.format)
+]
 Period = Annotated[Duration, within(DURATION, "1ms", "3650d")]

@@ -31,7 +31,7 @@ def run_job_file(name: str, source: bytes, use: Callable[[Job], None]) -> None:
     module = sys.modules["job"] = ModuleType("job")
     try:
         exec(compile(text, name, "exec"), vars(module))
-        use(Job(module.map, module.reduce, getattr(module, "combine", None)))
+        use(Job(*(getattr(module, name, None) for name in Job._fields)))  # type: ignore[arg-type]
     except Exception as error:
         sys.exit(_users_traceback(error, name, text))
 

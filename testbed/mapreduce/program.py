@@ -1,6 +1,7 @@
 """A stage's program: the one executable file that clients download and run in a task's folder."""
 
 import io
+import os
 import zipfile
 from pathlib import Path
 
@@ -14,12 +15,22 @@ run_job_file({name!r}, source, lambda job: run_{stage}(job, ".", **{options!r}))
 
 # Sets of text iterate in the same order on every replica.
 TASK_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+# Windows cannot start Python without this one.
+TASK_ENVIRONMENT |= {name: os.environ[name] for name in ["SYSTEMROOT"] if name in os.environ}
 
 
 def build_program(job_file: Path, stage: str, size: int, **options: int) -> bytes:
     """A Python zip application, padded to `size` bytes if it is smaller."""
     main = _MAIN.format(stage=stage, name=job_file.name, options=options)
-    members = {"__main__.py": main.encode(), "job.py": job_file.read_bytes()}
+    return _padded({"__main__.py": main.encode(), "job.py": job_file.read_bytes()}, size)
+
+
+def build_burner(size: int) -> bytes:
+    """The program of every modelled task."""
+    return _padded({"__main__.py": b"from testbed.mapreduce.burning import main\nmain()\n"}, size)
+
+
+def _padded(members: dict[str, bytes], size: int) -> bytes:
     bare = _archive(members | {"padding": b""})
     return _archive(members | {"padding": bytes(max(0, size - len(bare)))})
 

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain, count, takewhile
+from itertools import chain, count, starmap, takewhile
 from typing import Any
 from zlib import crc32
 
@@ -38,8 +38,12 @@ def records(paths: Iterable[str]) -> Iterator[str]:
 
 
 def run_map(job: Job, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
+    mapped = pairs(map(job.map, records(_inputs(folder))), "map")
+    if not partitions:  # with no reduces, this is the job's output
+        _write_output(folder, mapped)
+        return
     sorter = Sorter(memory, folder)
-    sorter.add(_encoded(pairs(map(job.map, records(_inputs(folder))), "map")))
+    sorter.add(_encoded(mapped))
     with ExitStack() as stack:
         outputs = [stack.enter_context(_output(folder, number)) for number in range(partitions)]
         for key, chunks in sorter.groups():
@@ -54,8 +58,12 @@ def run_reduce(job: Job, folder: str, *, memory: int) -> None:
     sorter = Sorter(memory, folder)
     sorter.add(_map_outputs(_inputs(folder)))
     results = (job.reduce(key, _decoded(chunks)) for key, chunks in sorter.groups())
+    _write_output(folder, pairs(results, "reduce"))
+
+
+def _write_output(folder: str, results: Iterable[Pair]) -> None:
     with _output(folder, 0) as output:
-        output.writelines(output_line(key, value) for key, value in pairs(results, "reduce"))
+        output.writelines(starmap(output_line, results))
 
 
 def _inputs(folder: str) -> Iterator[str]:

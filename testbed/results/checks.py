@@ -13,6 +13,9 @@ from typing import NamedTuple
 from testbed.mapreduce.program import TASK_ENVIRONMENT
 from testbed.results.samples import Series
 from testbed.results.tally import Tally
+from testbed.staging import RealJob
+
+OUTPUT = "output_equals_sequential_run"
 
 
 class Check(NamedTuple):
@@ -21,13 +24,13 @@ class Check(NamedTuple):
     detail: str
 
 
-def output_is_right(job_file: Path, inputs: list[Path], parts: Iterable[Path]) -> Check:
-    name = "output_equals_sequential_run"
+def output_is_right(job: RealJob, parts: Iterable[Path]) -> Check:
+    name = OUTPUT
     with TemporaryDirectory() as folder:
         reference = Path(folder, "reference")
         sequential = subprocess.run(
-            [sys.executable, "-P", "-m", "testbed.mapreduce.sequential", job_file, reference],
-            input=json.dumps(list(map(str, inputs))),
+            [sys.executable, "-P", "-m", "testbed.mapreduce.sequential", job.file, reference],
+            input=json.dumps([list(map(str, job.inputs)), job.settings.reduces > 0]),
             env=TASK_ENVIRONMENT,
             cwd=folder,
             capture_output=True,

@@ -1,31 +1,28 @@
 """Follows a run's record while it is being written."""
 
 import json
-import threading
 from collections import defaultdict, deque
 from pathlib import Path
 
 from testbed import power
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
-from testbed.results.metering import capacity
 from testbed.results.samples import Sample, parse_samples
 from testbed.results.tally import Tally
 
 
 class LiveRun:
-    """Hold `lock` to call `refresh` or to read: the exporter does both from its own threads."""
-
     def __init__(self, experiment: Experiment, folder: RunFolder) -> None:
         self.experiment = experiment
         self.tally = Tally()
-        self.lock = threading.Lock()
         self._events, self._samples = _Tail(folder.events), _Tail(folder.samples)
         self._window: defaultdict[str, deque[Sample]] = defaultdict(deque)
 
-    def refresh(self) -> None:
+    def read_events(self) -> None:
         for line in self._events.new_lines():
             self.tally.add(json.loads(line))
+
+    def read_samples(self) -> None:
         for sample in parse_samples(self._samples.new_lines()):
             window = self._window[sample.node]
             window.append(sample)
@@ -42,7 +39,7 @@ class LiveRun:
             if (window := self._window.get(node.name)) and window[-1].time > window[0].time:
                 first, last = window[0], window[-1]
                 busy = (last.cpu_seconds - first.cpu_seconds) / (last.time - first.time)
-                loads[node.name] = busy / capacity(self.experiment, node)
+                loads[node.name] = busy / self.experiment.capacity(node)
         amperes = power.current(list(loads.values()), self.experiment.power)
         return dict(zip(loads, amperes.tolist(), strict=True))
 

@@ -7,14 +7,8 @@ import numpy as np
 
 from testbed import power
 from testbed.experiment import Experiment
-from testbed.experiment.topology import Node
 from testbed.power import Array
 from testbed.results.samples import Series
-
-
-def capacity(experiment: Experiment, node: Node) -> float:
-    """The real CPU-seconds a second at which a node is fully busy."""
-    return node.cores * node.speed * experiment.cpu_scale
 
 
 def meter(
@@ -32,7 +26,7 @@ def meter(
         seconds = np.diff(edges)
         loads = [
             np.diff(np.interp(edges, series[name].time, series[name].cpu_seconds))
-            / (seconds * capacity(experiment, nodes[name]))
+            / (seconds * experiment.capacity(nodes[name]))
             for name in names
         ]
         currents = power.current(loads, model)

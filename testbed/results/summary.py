@@ -4,34 +4,41 @@ import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from testbed.experiment import Experiment
-from testbed.results.checks import Check
+from testbed.results.checks import OUTPUT, Check
 from testbed.results.folder import FORMAT
 from testbed.results.metering import meter
 from testbed.results.samples import Series
 from testbed.results.tally import Tally
+from testbed.staging import Staged
+from testbed.staging.costs import cost_of
 
 Summary = dict[str, Any]
 
 
 def summarise(
     experiment: Experiment,
+    staged: Staged,
     tally: Tally,
     series: Mapping[str, Series],
     checks: list[Check],
-    *,
+    mode: str,
     interrupted: bool,
-    input_hashes: Mapping[str, str],
 ) -> Summary:
-    jobs, began = list(tally.jobs.values()), tally.began
-    finished = [job.finished for job in jobs if job.finished is not None]
-    complete = bool(jobs) and len(finished) == len(jobs) and not tally.failures
+    began = tally.began
+    finished = [job.finished for job in tally.jobs.values() if job.finished is not None]
+    complete = len(finished) == len(staged.plans) and not tally.failures
     succeeded = complete and all(check.passed for check in checks)
     ended = max(finished) if complete else tally.time
-    responses = [job.finished - job.submitted for job in jobs if job.finished is not None]
+    jobs = list(tally.jobs.values())[getattr(experiment.workload, "warm_up", 0) :]
+    responses: dict[int, list[float]] = {}  # by job size
+    for job in jobs:
+        if job.finished is not None:
+            responses.setdefault(job.maps, []).append(job.finished - job.submitted)
     stages: dict[str, list[float]] = {}
     for job in jobs:
         for stage, end in job.stage_ended.items():
@@ -43,25 +50,38 @@ def summarise(
         "format": FORMAT,
         "name": experiment.name,
         "seed": experiment.seed,
-        "mode": "emulated",
+        "mode": mode,
         "status": "interrupted" if interrupted else "succeeded" if succeeded else "failed",
         "errors": tally.failures,
         "setup_seconds": began,
         "turnaround_seconds": ended - began if complete and began is not None else None,
-        "mean_response_seconds": fmean(responses) if responses else None,
+        "mean_response_seconds": fmean(chain(*responses.values())) if responses else None,
+        "response_by_size": [
+            {"maps": maps, "jobs": len(times), "mean_seconds": fmean(times)}
+            for maps, times in sorted(responses.items())
+        ],
         "stage_seconds": {stage: fmean(times) for stage, times in stages.items()},
         "server_upload_bytes": tally.bytes["server"],
         "server_download_bytes": tally.bytes["upload"],
         "peer_bytes": tally.bytes["peer"],
         "tasks": tasks,
-        "power": meter(experiment, series, ended if began is None else began, ended),
+        "power": meter(experiment, series, jobs[0].submitted if jobs else ended, ended),
         "checks": [check._asdict() for check in checks],
+        "output_checked": any(check.name == OUTPUT for check in checks),
+        "costs": _costs(staged) if mode == "simulated" else [],
         "faults": [],
         "fidelity": {"verdict": "unmeasured", "reasons": []},
         "network": tally.network,
         "versions": _versions(),
-        "input_hashes": dict(input_hashes),
+        "input_hashes": staged.hashes,
     }
+
+
+def _costs(staged: Staged) -> list[dict[str, Any]]:
+    costs = {number: cost_of(job.settings) for number, job in staged.real.items()}
+    return [
+        {"job": n, "source": source, **cost.model_dump()} for n, (cost, source) in costs.items()
+    ]
 
 
 def _versions() -> dict[str, str]:

@@ -11,7 +11,8 @@ from testbed.experiment.topology import SERVER
 @dataclass
 class JobTally:
     submitted: float
-    units: dict[str, int]  # how many each stage has
+    maps: int  # as submitted, before any is cut
+    units: Counter[str] = field(default_factory=Counter)  # how many each stage has
     validated: Counter[str] = field(default_factory=Counter)
     stage_began: dict[str, float] = field(default_factory=dict)
     stage_ended: dict[str, float] = field(default_factory=dict)
@@ -23,7 +24,6 @@ class Tally:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.time = 0.0
         self.jobs: dict[int, JobTally] = {}
-        self.joined: set[str] = set()
         self.failures: list[str] = []
         self.network: dict[str, str] = {}
         self.tasks: Counter[tuple[str, str]] = Counter()  # by stage and state
@@ -36,7 +36,8 @@ class Tally:
             self.add(event)
 
     def add(self, event: Event) -> None:
-        self.time = max(self.time, time := event["time"])
+        if (time := event["time"]) > self.time:
+            self.time = time
         match event["event"].rpartition("_")[::2]:
             case "", "downloaded":
                 node, source = event["node"], event["source"]
@@ -50,11 +51,8 @@ class Tally:
                 self._state[event["task"]] = state
                 self.tasks[event["stage"], state] += 1
                 self._count_unsent(event["stage"], event)
-            case "node", "joined":
-                self.joined.add(event["node"])
             case "job", "submitted":
-                units = {"map": event["maps"], "reduce": event["reduces"]}
-                self.jobs[event["job"]] = JobTally(time, units)
+                self.jobs[event["job"]] = JobTally(time, event["maps"])
             case "job", "finished":
                 job = self.jobs[event["job"]]
                 job.finished, job.outputs = time, event["outputs"]
@@ -63,7 +61,9 @@ class Tally:
             case "network", "built":
                 self.network = {key: event[key] for key in ("delay", "congestion_control")}
             case stage, "created":
-                self.jobs[event["job"]].stage_began.setdefault(stage, time)
+                job = self.jobs[event["job"]]
+                job.stage_began.setdefault(stage, time)
+                job.units[stage] += 1
                 self._count_unsent(stage, event)
             case stage, "validated":
                 job = self.jobs[event["job"]]

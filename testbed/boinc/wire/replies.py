@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from testbed.boinc.messages import Input, Peer, Task, WorkReply, output_names
+from testbed.boinc.messages import Burn, Input, Peer, Task, WorkReply, output_names
 from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire.requests import FLOPS_AT_SPEED_ONE, PLATFORM
 from testbed.boinc.wire.uploads import MAX_UPLOAD_BYTES
@@ -54,6 +54,7 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
             output_count=len(result.findall("file_ref")),
             memory=xml.whole(unit, "rsc_memory_bound"),
             deadline=xml.number(result, "report_deadline") - project.epoch,
+            burn=_read_burn(unit.findtext("command_line")),
         )
 
     return WorkReply(
@@ -88,6 +89,7 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
         name=task.unit,
         app_name=app,
         rsc_memory_bound=task.memory,
+        command_line=command_line(task) or None,
     )
     for name in outputs:
         yield xml.element(
@@ -106,6 +108,22 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
         **version,
         report_immediately=True,
     )
+
+
+def command_line(task: Task) -> str:
+    """A modelled task's one argument. A real job's program needs none."""
+    if task.burn is None:
+        return ""
+    phases = (f"{seconds!r}:{busy!r}" for seconds, busy in task.burn.phases)
+    return ",".join([task.unit, str(task.output_count), str(task.burn.output_bytes), *phases])
+
+
+def _read_burn(argument: str | None) -> Burn | None:
+    if not argument:
+        return None
+    _, _, output_bytes, *phases = argument.split(",")
+    pairs = (phase.split(":") for phase in phases)
+    return Burn(tuple((float(seconds), float(busy)) for seconds, busy in pairs), int(output_bytes))
 
 
 def _references(prefix: str, names: list[str]) -> Iterator[Element]:

@@ -1,0 +1,29 @@
+"""The program of a modelled task: it uses the CPU as told, and writes filler of the right size."""
+
+import os
+import sys
+import time
+
+# Seconds of real CPU in one second of a speed 1 core, and in one second of this node's.
+SCALE, CORE_SHARE = "TESTBED_CPU_SCALE", "TESTBED_CORE_SHARE"
+_NAP = 0.01
+
+
+def main() -> None:
+    """The argument is `UNIT,OUTPUT_COUNT,BYTES_IN_EACH,SECONDS:BUSY,SECONDS:BUSY…`."""
+    unit, output_count, output_bytes, *phases = sys.argv[1].split(",")
+    scale, core_share = float(os.environ[SCALE]), float(os.environ[CORE_SHARE])
+    # The interpreter's start counts as the task's first work.
+    spent, start = 0.0, time.monotonic() - time.process_time() / core_share
+    for phase in phases:
+        seconds, busy = map(float, phase.split(":"))
+        end, work = start + seconds * scale / core_share, seconds * busy * scale
+        while (done := time.process_time() - spent) < work or time.monotonic() < end:
+            allowed = (time.monotonic() - start) * busy * core_share if busy < 1 else work
+            if done >= min(work, allowed):
+                time.sleep(_NAP)
+        spent, start = spent + work, time.monotonic()
+    for number in range(int(output_count)):
+        with open(f"out_{number}", "wb") as output:
+            output.write(f"{unit}/{number}\n".encode())  # so that outputs have distinct hashes
+            output.truncate(int(output_bytes))

@@ -1,0 +1,98 @@
+"""Runs an experiment in virtual time, writing the same record as emulation does."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from testbed.boinc.client import Client
+from testbed.boinc.disk import Disk
+from testbed.boinc.server import Server
+from testbed.boinc.store import Store
+from testbed.events import EventLog
+from testbed.experiment import Experiment
+from testbed.experiment.topology import SERVER
+from testbed.results.folder import RunFolder
+from testbed.results.samples import SampleLog
+from testbed.results.tally import Tally
+from testbed.simulation.clock import Stalled, VirtualLoop
+from testbed.simulation.machines import Machines
+from testbed.simulation.tasks import Tasks
+from testbed.simulation.worlds import ClientWorld, ServerWorld, Twin
+from testbed.staging import Staged
+from testbed.staging.costs import cost_of
+
+_WATCH_SECONDS = 0.2
+
+
+class Simulation:
+    mode = "simulated"
+
+    def __init__(self, experiment: Experiment, server_disk: Path) -> None:
+        self.server_disk = server_disk
+        self._experiment = experiment
+        self._recording = True
+        self._next_watch = 0.0
+
+    def run(self, staged: Staged, folder: RunFolder, watch: Callable[[Tally], None]) -> Tally:
+        self._tally, self._watch = Tally(), watch
+        with ExitStack() as stack:
+            loop = stack.enter_context(closing(VirtualLoop(self._tick)))
+            self._log = stack.enter_context(closing(EventLog(folder.events, loop.time, True)))
+            samples = stack.enter_context(closing(SampleLog(folder.samples)))
+            stack.callback(self._stop_tasks, loop)
+            loop.run_until_complete(self._build(staged, folder, samples))
+            try:
+                loop.run_until_complete(self._work())
+            except Stalled:
+                self._twin.server.give_up("Nothing more can happen.")
+            finally:
+                self._twin.machines.sample_all()
+        return self._tally
+
+    async def _build(self, staged: Staged, folder: RunFolder, samples: SampleLog) -> None:
+        experiment, disk = self._experiment, Disk(self.server_disk)
+        machines = Machines(experiment, samples)
+        costs = {number: cost_of(job.settings)[0] for number, job in staged.real.items()}
+        tasks = Tasks(machines, experiment.cpu_scale, costs, disk, folder)
+        twin = self._twin = Twin(machines, tasks, disk, self._record)
+        # On disk, since a large run's database would not fit in memory.
+        store = Store(self.server_disk / "server.sqlite")
+        twin.server = Server(experiment, staged.plans, store, ServerWorld(twin, SERVER))
+        machines.sample_all()
+
+    async def _work(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            clients = [
+                Client(self._experiment, node, node.name, ClientWorld(self._twin, node.name))
+                for node in self._experiment.topology.clients
+            ]
+            working = [group.create_task(client.run()) for client in clients]
+            await self._twin.server.run()
+            for task in working:
+                task.cancel()
+
+    def _record(self, event: str, **fields: object) -> None:
+        if self._recording:
+            self._tally.add(self._log.record(event, **fields))
+
+    def _tick(self) -> None:
+        if time.monotonic() >= self._next_watch:
+            self._next_watch = time.monotonic() + _WATCH_SECONDS
+            self._watch(self._tally)
+
+    def _stop_tasks(self, loop: VirtualLoop) -> None:
+        """After an interrupt or a stall, tasks are left midway. Their unwinding is no event."""
+        self._recording = False
+        for task in (tasks := asyncio.all_tasks(loop)):
+            task.cancel()
+        if tasks:
+            loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+
+
+@contextmanager
+def simulation(experiment: Experiment) -> Iterator[Simulation]:
+    with TemporaryDirectory(prefix="testbed-", ignore_cleanup_errors=True) as folder:
+        yield Simulation(experiment, Path(folder))

@@ -1,0 +1,61 @@
+"""A task in the twin. A real job's program really runs, but its time comes from its cost."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from testbed.boinc.disk import Disk, stderr_of
+from testbed.boinc.messages import File, Report, Task, output_names
+from testbed.experiment.model import Cost
+from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.results.folder import RunFolder
+from testbed.simulation.machines import Machine, Machines
+
+
+class Tasks:
+    """All nodes share one disk, since no two files of a run have the same name."""
+
+    def __init__(
+        self,
+        machines: Machines,
+        cpu_scale: float,
+        costs: Mapping[int, Cost],
+        disk: Disk,
+        folder: RunFolder,
+    ) -> None:
+        self._machines = machines
+        self._cpu_scale = cpu_scale
+        self._costs = costs
+        self._disk = disk
+        self._folder = folder
+
+    async def compute(self, machine: Machine, task: Task) -> Report:
+        if task.burn is None:
+            size = sum(each.file.size for each in task.inputs)
+            await self._machines.burn(machine, self._costs[task.job].seconds(task.stage, size))
+            return self._run(task, machine.node.name)
+        for seconds, busy in task.burn.phases:
+            if busy:
+                await self._machines.burn(machine, seconds * busy * self._cpu_scale, busy)
+            else:
+                await asyncio.sleep(seconds * self._cpu_scale / machine.core)
+        names, size = output_names(task.name, task.output_count), task.burn.output_bytes
+        outputs = [File(name, size, f"{task.unit}/{n}") for n, name in enumerate(names)]
+        return Report(task.name, tuple(outputs))
+
+    def _run(self, task: Task, node: str) -> Report:
+        with self._disk.workplace(task) as workplace:
+            with (workplace / "stderr").open("wb") as output:
+                process = subprocess.run(
+                    [sys.executable, self._disk.path(task.program)],
+                    cwd=workplace,
+                    env=TASK_ENVIRONMENT,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                )
+            if printed := stderr_of(workplace):
+                with self._folder.log(node).open("a", encoding="utf-8") as log:
+                    print(f"{task.name} printed:\n{printed}", file=log)
+            return self._disk.collect(task, workplace, process.returncode)

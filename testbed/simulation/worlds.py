@@ -1,0 +1,103 @@
+"""The world as the server and a client find it in the twin."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from testbed.boinc.disk import Disk
+from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest
+from testbed.boinc.server import Server
+from testbed.boinc.world import FindOutput, Refused, Unreachable
+from testbed.events import Record
+from testbed.experiment.topology import SERVER
+from testbed.simulation.machines import Machines
+from testbed.simulation.tasks import Tasks
+
+# The size of the XML, in bytes. A test holds these to the real messages.
+_REQUEST, _HELD_TASK, _REPORT, _REPORTED_FILE = 400, 60, 100, 130
+_REPLY, _TASK, _INPUT, _HOLDER, _OUTPUT = 100, 1000, 280, 80, 330
+_UPLOAD_HEAD = 500
+
+
+@dataclass
+class Twin:
+    """What all nodes of a simulated run share."""
+
+    machines: Machines
+    tasks: Tasks
+    disk: Disk
+    record: Record
+    server: Server = field(init=False)
+    serving: dict[str, FindOutput] = field(default_factory=dict)  # by address
+
+
+class NodeWorld:
+    def __init__(self, twin: Twin, name: str) -> None:
+        self.now, self.record = asyncio.get_running_loop().time, twin.record
+        self._twin = twin
+        self._name = name
+        self._machine = twin.machines.named[name]
+
+    async def compute(self, task: Task, slot: int) -> Report:
+        return await self._twin.tasks.compute(self._machine, task)
+
+
+class ServerWorld(NodeWorld):
+    def holds(self, file: File) -> bool:
+        return True  # a client reports only after its upload, and no simulated byte is damaged
+
+
+class ClientWorld(NodeWorld):
+    """A node's address is its name."""
+
+    def __init__(self, twin: Twin, name: str) -> None:
+        super().__init__(twin, name)
+        self._send, self._server = twin.machines.send, twin.machines.named[SERVER]
+
+    async def call(self, request: WorkRequest) -> WorkReply:
+        await self._send(self._machine, self._server, request_bytes(request), round_trips=1.5)
+        reply = await self._twin.server.handle(request)
+        await self._send(self._server, self._machine, reply_bytes(reply), round_trips=0.5)
+        return reply
+
+    async def download(self, file: File, job: int, peer: Peer | None) -> str:
+        source = self._twin.machines.named[peer.name] if peer else self._server
+        if peer and (find := self._twin.serving.get(peer.address)) is None:
+            await self._send(source, self._machine, 0, round_trips=1)
+            raise Unreachable("connection refused")
+        if peer and find and find(job, file.md5) is None:
+            await self._send(source, self._machine, 0, round_trips=2)
+            raise Refused("HTTP 404")
+        await self._send(source, self._machine, file.size, round_trips=2)
+        return file.md5
+
+    async def upload(self, files: tuple[File, ...]) -> None:
+        size = sum([_UPLOAD_HEAD + file.size for file in files])
+        await self._send(self._machine, self._server, size, round_trips=1 + len(files))
+
+    async def serve(self, find: FindOutput) -> None:
+        self._twin.serving[self._name] = find
+        try:
+            await asyncio.Future()
+        finally:
+            del self._twin.serving[self._name]
+
+    def copy(self, own: File, wanted: File) -> None:
+        """The shared disk already has it."""
+
+    def discard(self, files: Iterable[File]) -> None:
+        """The shared disk keeps them for the server."""
+
+
+def request_bytes(request: WorkRequest) -> int:
+    reports = sum(_REPORT + _REPORTED_FILE * len(each.outputs) for each in request.reports)
+    return _REQUEST + _HELD_TASK * len(request.holding) + reports
+
+
+def reply_bytes(reply: WorkReply) -> int:
+    return _REPLY + sum(
+        _TASK
+        + _OUTPUT * task.output_count
+        + sum([_INPUT + _HOLDER * len(each.holders) for each in task.inputs])
+        for task in reply.tasks
+    )

@@ -1,0 +1,23 @@
+"""Warnings about an experiment that is valid, but may not give what its author expects."""
+
+import os
+from collections.abc import Iterator
+
+from testbed.experiment import Experiment
+from testbed.experiment.workload import Trace
+from testbed.staging.costs import cost_of
+from testbed.staging.planning import Staged
+
+
+def advice(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[str]:
+    if isinstance(trace := experiment.workload, Trace) and (trace.load or 0) >= 1:
+        yield f"at a load of {trace.load:g} the queue will grow for as long as jobs arrive."
+    if simulate:
+        guessed = [job for job in staged.real.values() if cost_of(job.settings)[1] == "guessed"]
+        for name in dict.fromkeys(job.file.name for job in guessed):
+            yield f"{name} has no `cost`, so its times are guesses. `testbed check` measures one."
+    elif (needed := experiment.real_cores) > (available := os.cpu_count() or 1):
+        yield (
+            f"with every slot busy, emulation needs {needed:g} cores and this machine has "
+            f"{available}. Nodes would slow each other: lower `cpu_scale`."
+        )

@@ -1,0 +1,117 @@
+"""Plans each job of a workload, and puts its files on the server's disk."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from testbed import bundled
+from testbed.boinc.disk import Disk
+from testbed.boinc.jobs import JobPlan, Stage
+from testbed.boinc.messages import File
+from testbed.boinc.workunit import Work
+from testbed.experiment import Experiment
+from testbed.experiment.timing import Timing
+from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
+from testbed.mapreduce.generating import generate_text
+from testbed.mapreduce.program import build_burner, build_program
+from testbed.mapreduce.splitting import split
+from testbed.staging.arrivals import Arrival, arrivals
+from testbed.staging.modelling import model_stages
+
+
+class RealJob(NamedTuple):
+    settings: Job
+    file: Path
+    inputs: list[Path]
+
+
+@dataclass
+class Staged:
+    plans: list[JobPlan] = field(default_factory=list)
+    real: dict[int, RealJob] = field(default_factory=dict)  # by id; the others are modelled
+    hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each job file and input
+
+
+def stage(experiment: Experiment, folder: Path, *, with_filler: bool) -> Staged:
+    """A modelled job's input is only handles, unless `with_filler` asks for bytes to send."""
+    stager = _Stager(experiment, Disk(folder), with_filler)
+    for arrival in arrivals(experiment):
+        stager.add(arrival)
+    if isinstance(trace := experiment.workload, Trace) and trace.trace != TABLE_1:
+        stager.staged.hashes[trace.trace] = _sha256(Path(trace.trace))
+    return stager.staged
+
+
+class _Stager:
+    def __init__(self, experiment: Experiment, disk: Disk, with_filler: bool) -> None:
+        self.staged = Staged()
+        self._experiment = experiment
+        self._disk = disk
+        self._with_filler = with_filler
+        self._programs: dict[tuple[str, bytes], File] = {}
+        self._burner = cache(lambda stage, size: self._program(stage, build_burner(size)))
+
+    def add(self, arrival: Arrival) -> None:
+        settings, startup = arrival.settings, 0.0
+        if isinstance(settings, Job) and settings.input:
+            stages = self._real(arrival.id, settings)
+        else:
+            timing = Timing(settings)
+            inputs = self._filler(arrival, timing.model.input)
+            random = self._experiment.random("lengths", arrival.id)
+            startup, stages = timing.startup, {}
+            for name, works, outputs in model_stages(arrival, timing, inputs, random):
+                stages[name] = Stage(self._burner(name, settings.app_size), works, outputs)
+        self.staged.plans.append(JobPlan(arrival.id, arrival.at, stages, settings.memory, startup))
+
+    def _real(self, number: int, job: Job) -> dict[str, Stage]:
+        file, folder = bundled.JOBS.get(job.job, Path(job.job)), self._disk.folder
+        if isinstance(job.input, Generated):
+            paths = [folder / f"job{number}-generated.txt"]
+            generate_text(paths[0], job.input.generate, self._experiment.random("input", number))
+            sources = {paths[0].name: paths[0]}
+        else:
+            paths = [Path(path) for path in job.input or ()]
+            sources = {str(path): path for path in paths}
+        names = _split_names(number, job.maps)
+        split(paths, [folder / name for name in names])
+        self.staged.real[number] = RealJob(job, file, paths)
+        self.staged.hashes |= {n: _sha256(p) for n, p in ({job.job: file} | sources).items()}
+
+        def program(stage: str, **options: int) -> File:
+            data = build_program(file, stage, job.app_size, memory=job.memory, **options)
+            return self._program(stage, data)
+
+        mapper = program("map", partitions=job.reduces, combine=job.combine)
+        splits = tuple(Work(self._disk.file(name)) for name in names)
+        stages = {"map": Stage(mapper, splits, max(1, job.reduces))}
+        if job.reduces:
+            stages["reduce"] = Stage(program("reduce"), (Work(),) * job.reduces, 1)
+        return stages
+
+    def _filler(self, arrival: Arrival, size: int) -> list[File | None]:
+        if not size:
+            return [None] * arrival.maps
+        names, each = _split_names(arrival.id, arrival.maps), size // arrival.maps
+        if self._with_filler:
+            return [self._disk.filler(name, each) for name in names]
+        return [File(name, each, name) for name in names]
+
+    def _program(self, stage: str, data: bytes) -> File:
+        """Jobs that have the same program share it, so a client fetches it once."""
+        if (key := (stage, hashlib.sha256(data).digest())) not in self._programs:
+            name = f"{stage}-program{len(self._programs)}"
+            (self._disk.folder / name).write_bytes(data)
+            self._programs[key] = self._disk.file(name)
+        return self._programs[key]
+
+
+def _split_names(job: int, maps: int) -> list[str]:
+    return [f"job{job}-input{number}" for number in range(maps)]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
