@@ -39,7 +39,7 @@ def end_times(capacities, flows):
 
 
 def end_times_from_scratch(capacities, flows):
-    """The textbook way: at every event, fill all resources evenly until each flow meets a full one."""
+    """The textbook way: at each event, raise all rates evenly until each meets a full resource."""
     now, left, ends = 0, {n: size for n, (_, _, size) in enumerate(flows)}, {}
     while left:
         unfixed, spare, rates = {n for n in left if flows[n][0] <= now}, list(capacities), {}

@@ -15,6 +15,7 @@ run_job_file({name!r}, source, lambda job: run_{stage}(job, ".", **{options!r}))
 
 # Sets of text iterate in the same order on every replica.
 TASK_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+TASK_ENVIRONMENT["PYTHONPATH"] = str(Path(__file__).parents[2])  # this very testbed
 # Windows cannot start Python without this one.
 TASK_ENVIRONMENT |= {name: os.environ[name] for name in ["SYSTEMROOT"] if name in os.environ}
 

@@ -1,8 +1,10 @@
 """An asyncio event loop whose clock jumps to the next timer instead of waiting for it."""
 
 import asyncio
-import selectors
+from collections import deque
 from collections.abc import Callable
+from contextvars import Context
+from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
@@ -13,35 +15,51 @@ class Stalled(Exception):
     """Every task waits, and no timer is set."""
 
 
-class VirtualLoop(asyncio.SelectorEventLoop):
-    """`tick` is called now and then, in real time."""
+class VirtualLoop(asyncio.BaseEventLoop):
+    """Timers that are due together fire in the order in which they were set.
+
+    There is no I/O. `tick` is called now and then, for whatever must happen in real time.
+    """
+
+    _ready: deque[asyncio.Handle]
+    _stopping: bool
 
     def __init__(self, tick: Callable[[], None] = lambda: None) -> None:
-        self._virtual = _Jumper(tick)
-        super().__init__(self._virtual)
-        self._clock_resolution = 1e-7  # or the system's would decide which timers coincide
-        serials = count()
-        self.set_task_factory(lambda loop, coro, **options: _Task(next(serials), coro, loop))
+        super().__init__()
+        self._now = 0.0
+        self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
+        self._serials, self._steps = count(), count(1)
+        self._tick = tick
+        self.set_task_factory(lambda loop, coro, **_: _Task(next(self._serials), coro, loop))
 
     def time(self) -> float:
-        return self._virtual.now
+        return self._now
 
+    def call_at(  # type: ignore[override]
+        self,
+        when: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> asyncio.TimerHandle:
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        heappush(self._timers, (when, next(self._serials), timer))
+        return timer
 
-class _Jumper(selectors.SelectSelector):
-    def __init__(self, tick: Callable[[], None]) -> None:
-        super().__init__()
-        self.now = 0.0
-        self._tick = tick
-        self._steps = 0
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout is None:
-            raise Stalled
-        self.now += timeout
-        self._steps += 1
-        if not self._steps % _STEPS_BETWEEN_TICKS:
+    def _run_once(self) -> None:
+        ready = self._ready
+        while not ready and not self._stopping:
+            if not self._timers:
+                raise Stalled
+            when, _, timer = heappop(self._timers)
+            if not timer.cancelled():
+                self._now = max(self._now, when)
+                ready.append(timer)
+        for _ in range(len(ready)):
+            if not (handle := ready.popleft()).cancelled():
+                handle._run()
+        if not next(self._steps) % _STEPS_BETWEEN_TICKS:
             self._tick()
-        return []
 
 
 class _Task(asyncio.Task[Any]):

@@ -1,6 +1,7 @@
 """Runs an experiment in virtual time, writing the same record as emulation does."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -43,6 +44,9 @@ class Simulation:
             self._log = stack.enter_context(closing(EventLog(folder.events, loop.time, True)))
             samples = stack.enter_context(closing(SampleLog(folder.samples)))
             stack.callback(self._stop_tasks, loop)
+            # Searching a large run's millions of objects for cycles is slow, so do it seldom.
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(100_000)
             loop.run_until_complete(self._build(staged, folder, samples))
             try:
                 loop.run_until_complete(self._work())

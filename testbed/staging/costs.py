@@ -21,7 +21,7 @@ Source = Literal["given", "bundled", "guessed"]
 
 _SAMPLE_BYTES = 2_000_000
 _SAMPLE_SECONDS = 60
-_REPEATS, _REPEAT_BELOW_SECONDS = 3, 2.0
+_REPEATS, _REPEAT_BELOW_SECONDS = 7, 2.0
 _TIMED = (
     "import runpy, sys, time; runpy.run_path(sys.argv[1], run_name='__main__');"
     "open('seconds', 'w').write(str(time.process_time()))"
