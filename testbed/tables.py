@@ -88,5 +88,7 @@ def _numbers(cells: list[str]) -> int:
 
 
 def _is_data(cells: list[str]) -> bool:
-    """A header of numbered servers begins with a word; so does a title such as `Rate, 10`."""
-    return len(cells) > 1 and _numbers(cells[:1]) == 1
+    """A faulty first row is data too, so that it is reported. A header may number its columns."""
+    counting = cells[1:] in ([str(n + first) for n in range(len(cells) - 1)] for first in (0, 1))
+    mostly_numbers = 2 * _numbers(cells) > len(cells) and not counting
+    return len(cells) > 1 and (_numbers(cells[:1]) == 1 or mostly_numbers)

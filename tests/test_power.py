@@ -4,7 +4,7 @@ from helpers import experiment
 
 from testbed import power
 from testbed.experiment.power import Power
-from testbed.results.metering import meter
+from testbed.results.metering import Meter
 from testbed.results.samples import Series
 
 
@@ -32,7 +32,7 @@ def metered(nodes, busy, times):
         series[node.name] = Series(
             times, (np.clip(times, start, end) - start) / 4, *[times * 0] * 3
         )
-    return meter(setup, series, 0, times[-1])
+    return Meter(setup, series, 0, times[-1]).figures()
 
 
 def test_loss_is_taken_for_each_moment_and_then_averaged():

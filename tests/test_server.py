@@ -5,7 +5,7 @@ from functools import wraps
 
 from helpers import experiment, matching
 
-from testbed.boinc.jobs import JobPlan, Stage
+from testbed.boinc.jobs import Agenda, JobPlan, Stage
 from testbed.boinc.messages import File, Host, Report, WorkRequest, output_names
 from testbed.boinc.server import Server
 from testbed.boinc.store import Store
@@ -25,7 +25,7 @@ class Project:
         reduces = Stage(File("reduce", 1, ""), (Work(), Work()), 1)
         plan = JobPlan(0, 0, {"map": maps, "reduce": reduces}, memory=1000)
         groups = [{"name": name} for name in nodes]
-        self.server = Server(experiment(groups, boinc=boinc), [plan], Store(store), self)
+        self.server = Server(experiment(groups, boinc=boinc), Agenda([plan], 0), Store(store), self)
 
     def now(self):
         return asyncio.get_running_loop().time()

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from testbed.boinc.messages import File, Report, Task, output_names
+from testbed.mapreduce.splitting import split
 
 _STDERR_KEPT = 16_000  # bytes, from the end
 
@@ -28,6 +29,10 @@ class Disk:
         with (self.folder / name).open("wb") as data:
             data.truncate(size)
         return self.file(name)
+
+    def cut(self, files: list[File], names: list[str]) -> list[File]:
+        split([self.path(file) for file in files], [self.folder / name for name in names])
+        return list(map(self.file, names))
 
     def copy(self, own: File, wanted: File) -> None:
         if own.name != wanted.name:

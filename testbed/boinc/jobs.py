@@ -1,6 +1,7 @@
 """A MapReduce job: what is submitted, and how far it has come."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from testbed.boinc.messages import File
 from testbed.boinc.workunit import Work, WorkUnit
@@ -25,6 +26,11 @@ class JobPlan:
 
     def unit_count(self, stage: str) -> int:
         return len(self.stages[stage].works) if stage in self.stages else 0
+
+
+class Agenda(NamedTuple):
+    plans: list[JobPlan]  # in order of time
+    arrival_rate: float  # jobs a second, as the server's operator knows it
 
 
 @dataclass(eq=False)

@@ -11,9 +11,10 @@ from sortedcontainers import SortedDict
 from testbed.boinc.jobs import Job, JobPlan
 from testbed.boinc.messages import Input, Peer, Report, Task, output_names
 from testbed.boinc.store import Store
-from testbed.boinc.workunit import Replica, Rules, State, WorkUnit
+from testbed.boinc.workunit import Replica, Rules, State, Work, WorkUnit
 from testbed.events import Record
 from testbed.experiment import Experiment
+from testbed.scheduling.policy import HOUSEKEEPING
 
 
 class Ledger:
@@ -22,7 +23,8 @@ class Ledger:
     ) -> None:
         self.jobs: dict[int, Job] = {}
         self.replicas: dict[str, Replica] = {}
-        self.newly_ended: list[Job] = []  # for the server to announce and clear
+        self._newly_ended: list[Job] = []
+        self._newly_pending: list[WorkUnit] = []
         self._settings = experiment.boinc
         self._store = store
         self._record = record
@@ -40,6 +42,14 @@ class Ledger:
             serial, unit = self._pending.peekitem(index)
             yield unit
 
+    def take_newly_pending(self) -> list[WorkUnit]:
+        units, self._newly_pending = self._newly_pending, []
+        return units
+
+    def take_newly_ended(self) -> list[Job]:
+        jobs, self._newly_ended = self._newly_ended, []
+        return jobs
+
     def undecided(self) -> list[WorkUnit]:
         stages = (units for job in self.jobs.values() for units in job.stages.values())
         return [unit for units in stages for unit in units if not unit.decided]
@@ -54,7 +64,7 @@ class Ledger:
     def send(self, unit: WorkUnit, node: str, address: str | None, now: float) -> Replica:
         serves = unit.stage == "map" and self._settings.transfers != "server"
         holder = Peer(node, address) if address and serves else None
-        replica = unit.send(node, now + self._settings.deadline, holder)
+        replica = unit.send(node, now + self._settings.deadline, holder, now)
         self.replicas[replica.name] = replica
         self._changed(replica)
         return replica
@@ -77,6 +87,28 @@ class Ledger:
     def output_names(self, replica: Replica) -> list[str]:
         stage = self.jobs[replica.unit.job].plan.stages[replica.unit.stage]
         return output_names(replica.name, stage.output_count)
+
+    def can_replace(self, units: list[WorkUnit]) -> bool:
+        whole = all(
+            u.stage == "map" and not (u.replicas or u.decided or u.serial[1]) for u in units
+        )
+        return bool(units) and whole and self._span(units)[1] == units
+
+    def replace(self, units: list[WorkUnit], works: list[Work]) -> None:
+        """Put pieces in the place of some maps, so that the input keeps its order."""
+        first, job, (place, _) = units[0], self.jobs[units[0].job], self._span(units)
+        for piece, work in enumerate(works, start=1):
+            serial = first.serial[0], piece
+            self._create(WorkUnit(serial, first.job, "map", first.position, first.rules, work))
+        self._newly_pending[-len(works) :] = []  # the policy knows: it made them
+        maps = job.stages["map"]
+        maps[place : place + len(units)] = [maps.pop() for _ in works][::-1]
+        job.undecided -= len(units)
+        for unit in units:
+            unit.abandoned = True
+            del self._pending[unit.serial]
+            self._store.delete_unit(unit)
+            self._record("map_cut", job=unit.job, unit=unit.name, unsent=0)
 
     def expire(self, replica: Replica) -> None:
         replica.state = State.LATE
@@ -107,6 +139,12 @@ class Ledger:
                 self._pending.pop(unit.serial, None)
         self._end(job, "job_failed", cause=cause)
 
+    def _span(self, units: list[WorkUnit]) -> tuple[int, list[WorkUnit]]:
+        """Where the first of these maps is in its job, and as many maps from there."""
+        maps = self.jobs[units[0].job].stages["map"]
+        place = maps.index(units[0])
+        return place, maps[place : place + len(units)]
+
     def _advance(self, job: Job) -> None:
         """Create the next stage's units: the paper's dynamic creation of reduces."""
         if (stage := job.next_stage) is None:
@@ -127,7 +165,7 @@ class Ledger:
 
     def _end(self, job: Job, event: str, **fields: object) -> None:
         job.ended = True
-        self.newly_ended.append(job)
+        self._newly_ended.append(job)
         self._store.save_job(job.plan.id, job.submitted, ended=True)
         self._record(event, job=job.plan.id, **fields)
 
@@ -137,15 +175,19 @@ class Ledger:
         job.undecided += not unit.decided
         self._next_serial = max(self._next_serial, unit.serial[0] + 1)
         self.replicas.update((replica.name, replica) for replica in unit.replicas.values())
-        if unit.unsent:
+        self._file(unit)
+
+    def _file(self, unit: WorkUnit) -> int:
+        """Keep a unit among the pending while it has unsent replicas, and give their number."""
+        if not (unsent := unit.unsent):
+            self._pending.pop(unit.serial, None)
+        elif unit.serial not in self._pending:
             self._pending[unit.serial] = unit
+            self._newly_pending.append(unit)
+        return unsent
 
     def _changed(self, replica: Replica) -> None:
         unit = replica.unit
-        if unsent := unit.unsent:
-            self._pending[unit.serial] = unit
-        else:
-            self._pending.pop(unit.serial, None)
         self._store.save_replica(replica)
         self._record(
             f"task_{replica.state}",
@@ -154,7 +196,7 @@ class Ledger:
             unit=unit.name,
             task=replica.name,
             node=replica.node,
-            unsent=unsent,
+            unsent=self._file(unit),
         )
 
     def _holders(self, unit: WorkUnit) -> tuple[Peer, ...]:
@@ -164,8 +206,8 @@ class Ledger:
 
     def _rules(self, plan: JobPlan, stage: str) -> Rules:
         boinc = self._settings
-        limits = boinc.max_errors, boinc.max_replicas, self._candidates(plan.memory)
-        if stage in ("setup", "cleanup"):  # they have no output to compare
+        limits = boinc.max_errors, boinc.max_replicas, self._candidates(plan.memory), plan.memory
+        if stage in HOUSEKEEPING:  # they have no output to compare
             return Rules(1, 1, *limits)
         return Rules(getattr(boinc.replicas, stage), boinc.quorum, *limits)
 

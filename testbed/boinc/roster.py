@@ -1,25 +1,35 @@
-"""The volunteers as the server knows them, and which of them are waiting for work."""
+"""The volunteers as the server knows them, their stacks, and which are waiting for work."""
 
-from asyncio import Future
+from asyncio import Future, TimerHandle
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from random import Random
+from typing import Literal
 
 from sortedcontainers import SortedDict
 
-from testbed.boinc.jobs import Job
 from testbed.boinc.messages import Host, WorkReply, WorkRequest
 from testbed.boinc.workunit import Replica, WorkUnit
-from testbed.scheduling.policy import Unit
+from testbed.experiment.topology import SERVER
+from testbed.scheduling.policy import HOUSEKEEPING, Unit
+
+
+@dataclass(slots=True, eq=False)
+class PowerStack:
+    number: int
+    nodes: list["Volunteer"] = field(default_factory=list)
+    state: Literal["on", "draining", "off", "waking"] = "on"
+    wakes: TimerHandle | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Volunteer:
     host: Host
-    jobs: dict[int, Job]  # all of the server's
+    stack: PowerStack
     random: Random
-    room: int = 0
+    wanted: int = 0
     tasks: dict[str, Replica] = field(default_factory=dict)  # sent and not yet reported
+    jobs: tuple[int, ...] = ()  # those of which it has tasks or outputs
     open_request: tuple[WorkRequest, Future[WorkReply]] | None = None
     rank: tuple[int, float, str] | None = None  # its place among the waiting
 
@@ -27,10 +37,19 @@ class Volunteer:
     def name(self) -> str:
         return self.host.name
 
+    @property
+    def slots(self) -> int:
+        return self.host.slots
+
+    @property
+    def room(self) -> int:
+        return self.wanted if self.stack.state == "on" else 0
+
     def can_take(self, unit: Unit) -> bool:
         assert isinstance(unit, WorkUnit)
-        memory = self.host.memory
-        fits = memory is None or self.jobs[unit.job].plan.memory <= memory
+        if self.name == SERVER:
+            return unit.stage in HOUSEKEEPING and SERVER not in unit.replicas
+        fits = self.host.memory is None or unit.rules.memory <= self.host.memory
         return self.room > 0 and fits and self.name not in unit.replicas
 
 

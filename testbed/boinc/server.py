@@ -6,43 +6,47 @@ given and does not list as held, so a lost reply is mended by the next.
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from testbed.boinc.jobs import JobPlan
+from testbed.boinc.dispatcher import Dispatcher
+from testbed.boinc.jobs import Agenda
 from testbed.boinc.ledger import Ledger
 from testbed.boinc.messages import Report, WorkReply, WorkRequest
-from testbed.boinc.roster import Volunteer, WaitingRoom
+from testbed.boinc.roster import Volunteer
 from testbed.boinc.store import Store
-from testbed.boinc.workunit import OUTSTANDING, Replica, State, WorkUnit
+from testbed.boinc.workunit import OUTSTANDING, Replica, State
 from testbed.boinc.world import ServerWorld
 from testbed.experiment import Experiment
+from testbed.experiment.topology import SERVER
 from testbed.scheduling import make_policy
-from testbed.scheduling.policy import Assign
+
+# A client hangs up in order to report. One that is not back after so long has gone away.
+_AWAY_SECONDS = 10
 
 
 class Server:
     def __init__(
-        self, experiment: Experiment, plans: Sequence[JobPlan], store: Store, world: ServerWorld
+        self, experiment: Experiment, agenda: Agenda, store: Store, world: ServerWorld
     ) -> None:
         self._experiment = experiment
-        self._plans = plans
+        self._plans = agenda.plans
         self._store = store
         self._world = world
-        self._ledger = Ledger(experiment, plans, store, world.record)
-        self._policy = make_policy(experiment)
-        self._volunteers: dict[str, Volunteer] = {}
-        self._waiting = WaitingRoom()
+        self._loop = asyncio.get_running_loop()
+        self._ledger = ledger = Ledger(experiment, agenda.plans, store, world.record)
+        policy = make_policy(experiment, agenda.arrival_rate)
+        self._dispatcher = Dispatcher(experiment, ledger, policy, world, self._schedule)
+        self._absent = set(self._dispatcher.nodes)
         self._listeners: dict[int, dict[str, Volunteer]] = {}  # who has worked on each job
-        self._deadlines: dict[str, asyncio.TimerHandle] = {}
-        self._unfinished = len(plans) - sum(job.ended for job in self._ledger.jobs.values())
+        self._timers: dict[Replica | Volunteer, asyncio.TimerHandle] = {}
+        self._own_tasks: asyncio.Queue[Replica] = asyncio.Queue()
+        self._unfinished = len(self._plans) - sum(job.ended for job in ledger.jobs.values())
         self._everyone_joined = asyncio.Event()
-        self._all_ended = asyncio.Event()
-        self._restored: dict[str, dict[str, Replica]] = {}
-        for replica in self._ledger.replicas.values():
+        self._ended = self._loop.create_future()
+        for replica in ledger.replicas.values():
             if replica.state in OUTSTANDING:
-                self._restored.setdefault(replica.node, {})[replica.name] = replica
-            if replica.state is State.SENT:
-                self._watch_deadline(replica)
+                self._node(replica).tasks[replica.name] = replica
+                self._follow(replica)
 
     async def run(self) -> None:
         """Submit the jobs once every node can work, and return when they have all ended."""
@@ -52,48 +56,44 @@ class Server:
         timeout = self._experiment.timeout
         try:
             async with asyncio.timeout(timeout and start + timeout - self._now()):
-                for plan in self._plans:
-                    if plan.id not in self._ledger.jobs:
-                        if (early := start + plan.at - self._now()) > 0:
-                            await asyncio.sleep(early)
-                        self._ledger.submit(plan, self._now())
-                        self._schedule()
-                if self._unfinished:
-                    await self._all_ended.wait()
+                async with asyncio.TaskGroup() as group:
+                    slots = range(self._dispatcher.server.slots)
+                    work = [group.create_task(self._keep_house(slot)) for slot in slots]
+                    work.append(group.create_task(self._submit(start)))
+                    if self._unfinished:
+                        await self._ended
+                    for task in work:
+                        task.cancel()
         except TimeoutError:
             self.give_up(f"The timeout of {timeout:g} s passed.")
 
     def give_up(self, reason: str) -> None:
         """End the run, naming what its jobs wait for."""
         waiting = self._ledger.undecided()
-        lines = [f"  {unit.name} {_awaited(unit)}" for unit in waiting[:10]]
+        lines = [f"  {unit.name} waits for {unit.awaited()}" for unit in waiting[:10]]
         if len(waiting) > len(lines):
             lines.append(f"  and {len(waiting) - len(lines)} more units")
         self._world.record("run_stopped", cause="\n".join([reason, *lines]))
 
     async def handle(self, request: WorkRequest) -> WorkReply:
-        node = self._volunteers.get(request.host.name) or self._join(request)
-        node.host = request.host
-        if replaced := node.open_request:
-            node.open_request = None
-            if not replaced[1].done():
-                replaced[1].set_result(WorkReply())
+        node = self._dispatcher.nodes[request.host.name]
+        self._greet(node, request)
         for report in request.reports:
             self._accept(node, report)
-        self._listen(node, request.jobs)
         undelivered = len(node.tasks.keys() - request.holding)
-        node.room = max(0, request.wanted - undelivered)
+        node.wanted = max(0, request.wanted - undelivered)
         reply = asyncio.Future[WorkReply]()
         node.open_request = request, reply
-        self._waiting.update(node)
-        urgent = request.reports or undelivered or self._ended(request.jobs)
+        self._dispatcher.changed(node)
+        urgent = request.reports or undelivered or self._ended_among(request.jobs)
         self._schedule(*([node] if urgent or not request.may_wait else []))
         try:
             return await reply
         finally:
             if node.open_request and node.open_request[1] is reply:  # the client hung up
                 node.open_request = None
-                self._waiting.update(node)
+                self._dispatcher.changed(node)
+                self._timers[node] = self._loop.call_later(_AWAY_SECONDS, self._went_away, node)
 
     def expects(self, node: str, file_name: str) -> bool:
         """Whether this node may upload a file of this name."""
@@ -102,31 +102,53 @@ class Server:
             return False
         return file_name in self._ledger.output_names(replica)
 
-    def pending(self) -> Iterator[WorkUnit]:
-        return self._ledger.pending()
+    async def _submit(self, start: float) -> None:
+        for plan in self._plans:
+            if plan.id not in self._ledger.jobs:
+                if (early := start + plan.at - self._now()) > 0:
+                    await asyncio.sleep(early)
+                self._ledger.submit(plan, self._now())
+                self._schedule()
 
-    def waiting(self) -> Iterator[Volunteer]:
-        return iter(self._waiting)
+    async def _keep_house(self, slot: int) -> None:
+        """Run the set-up and clean-up tasks that the policy keeps on the server."""
+        while True:
+            task = self._ledger.describe(await self._own_tasks.get(), with_holders=False)
+            where = {"node": SERVER, "job": task.job, "unit": task.unit, "task": task.name}
+            self._world.record(f"{task.stage}_started", **where, slot=slot)
+            report = await self._world.compute(task, slot)
+            self._world.record(f"{task.stage}_finished", **where, slot=slot)
+            self._accept(self._dispatcher.server, report)
+            self._schedule()
 
-    def _join(self, request: WorkRequest) -> Volunteer:
-        name = request.host.name
-        node = Volunteer(request.host, self._ledger.jobs, self._experiment.random("rank", name))
-        node.tasks = self._restored.pop(name, {})
-        self._volunteers[name] = node
-        self._world.record("node_joined", node=name)
-        if len(self._volunteers) == len(self._experiment.topology.clients):
-            self._everyone_joined.set()
-        return node
+    def _greet(self, node: Volunteer, request: WorkRequest) -> None:
+        node.host, node.jobs = request.host, request.jobs
+        self._cancel_timer(node)
+        if node.open_request and not node.open_request[1].done():
+            node.open_request[1].set_result(WorkReply())  # the new request replaces it
+        for number in request.jobs:
+            if (job := self._ledger.jobs.get(number)) and not job.ended:
+                self._listeners.setdefault(number, {})[node.name] = node
+        if node.name in self._absent:
+            self._absent.remove(node.name)
+            self._world.record("node_joined", node=node.name)
+            if not self._absent:
+                self._everyone_joined.set()
+
+    def _went_away(self, node: Volunteer) -> None:
+        node.wanted, node.jobs = 0, ()
+        self._dispatcher.changed(node)
+        self._schedule()
 
     def _accept(self, node: Volunteer, report: Report) -> None:
         # A repeated report, or one for another node's task, changes nothing.
         if (replica := node.tasks.pop(report.task, None)) is None:
             return
-        if timer := self._deadlines.pop(replica.name, None):
-            timer.cancel()
+        self._cancel_timer(replica)
         if report.error is None and not report.aborted and not self._uploaded(replica, report):
             report = Report(report.task, error="The reported outputs are not those uploaded.")
         self._ledger.accept(replica, report)
+        self._dispatcher.reported(replica)
 
     def _uploaded(self, replica: Replica, report: Report) -> bool:
         complete = [file.name for file in report.outputs] == self._ledger.output_names(replica)
@@ -134,38 +156,31 @@ class Server:
 
     def _schedule(self, *owed_a_reply: Volunteer) -> None:
         """Let the policy act, commit, and only then tell anyone."""
-        to_answer = dict.fromkeys(owed_a_reply)
-        for action in self._policy.decide(self):
-            to_answer[self._assign(action)] = None
+        if self._ended.done():
+            sent = []
+        else:
+            try:
+                sent = self._dispatcher.decide()
+            except Exception as error:  # in a timer or a request's handler it would be lost
+                self._ended.set_exception(error)
+                return
         self._store.commit()
-        while self._ledger.newly_ended:
-            job = self._ledger.newly_ended.pop()
+        to_answer = dict.fromkeys([*owed_a_reply, *map(self._node, sent)])
+        for replica in sent:
+            self._follow(replica)
+        for job in self._ledger.take_newly_ended():
             to_answer.update(dict.fromkeys(self._listeners.pop(job.plan.id, {}).values()))
             self._unfinished -= 1
-            if not self._unfinished:
-                self._all_ended.set()
+            if not self._unfinished and not self._ended.done():
+                self._ended.set_result(None)
         for node in to_answer:
             self._answer(node)
 
-    def _assign(self, action: Assign) -> Volunteer:
-        unit, node = action
-        assert isinstance(unit, WorkUnit) and isinstance(node, Volunteer)
-        if not (unit.unsent and node.can_take(unit)):
-            raise ValueError(f"the policy gave {unit.name} to {node.name}, which cannot take it")
-        replica = self._ledger.send(unit, node.name, node.host.address, self._now())
-        node.tasks[replica.name] = replica
-        node.room -= 1
-        self._waiting.update(node)
-        self._watch_deadline(replica)
-        return node
-
     def _answer(self, node: Volunteer) -> None:
-        if node.open_request is None:
+        if node.open_request is None or node.open_request[1].done():
             return
         (request, reply), node.open_request = node.open_request, None
-        self._waiting.update(node)
-        if reply.done():  # cancelled: the client hung up this very moment
-            return
+        self._dispatcher.changed(node)
         held, uses_peers = set(request.holding), node.host.address is not None
         tasks = [
             self._ledger.describe(replica, uses_peers)
@@ -174,35 +189,30 @@ class Server:
         ]
         needless = [replica.name for replica in node.tasks.values() if replica.unit.decided]
         acknowledged = [report.task for report in request.reports]
-        ended = self._ended(request.jobs)
+        ended = self._ended_among(request.jobs)
         reply.set_result(WorkReply(tuple(tasks), tuple(acknowledged), tuple(needless), ended))
 
-    def _listen(self, node: Volunteer, jobs: Sequence[int]) -> None:
-        for number in jobs:
-            if (job := self._ledger.jobs.get(number)) and not job.ended:
-                self._listeners.setdefault(number, {})[node.name] = node
+    def _follow(self, replica: Replica) -> None:
+        """Watch an outstanding replica's deadline, and run it if it is the server's own."""
 
-    def _ended(self, jobs: Sequence[int]) -> tuple[int, ...]:
-        return tuple(number for number in jobs if (j := self._ledger.jobs.get(number)) and j.ended)
-
-    def _watch_deadline(self, replica: Replica) -> None:
         def expire() -> None:
-            del self._deadlines[replica.name]
             self._ledger.expire(replica)
             self._schedule()
 
-        delay = replica.deadline - self._now()
-        self._deadlines[replica.name] = asyncio.get_running_loop().call_later(delay, expire)
+        if replica.state is State.SENT:
+            self._timers[replica] = self._loop.call_later(replica.deadline - self._now(), expire)
+        if replica.node == SERVER:
+            self._own_tasks.put_nowait(replica)
+
+    def _cancel_timer(self, subject: Replica | Volunteer) -> None:
+        if timer := self._timers.pop(subject, None):
+            timer.cancel()
+
+    def _node(self, replica: Replica) -> Volunteer:
+        return self._dispatcher.nodes.get(replica.node, self._dispatcher.server)
+
+    def _ended_among(self, jobs: Sequence[int]) -> tuple[int, ...]:
+        return tuple(number for number in jobs if (j := self._ledger.jobs.get(number)) and j.ended)
 
     def _now(self) -> float:
         return self._world.now()
-
-
-def _awaited(unit: WorkUnit) -> str:
-    waits = [
-        f"{replica.node}{' (past its deadline)' * (replica.state is State.LATE)}"
-        for replica in unit.having(*OUTSTANDING)
-    ]
-    if unit.unsent:
-        waits.append(f"{unit.unsent} free node(s) that had no replica of it")
-    return f"waits for {' and '.join(waits)}"

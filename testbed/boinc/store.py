@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS unit (
     position INTEGER, work TEXT, canonical TEXT
 );
 CREATE TABLE IF NOT EXISTS replica (
-    name TEXT PRIMARY KEY, unit TEXT, node TEXT, deadline REAL, address TEXT,
+    name TEXT PRIMARY KEY, unit TEXT, node TEXT, sent REAL, deadline REAL, address TEXT,
     state TEXT, outputs TEXT, error TEXT
 );
 """
@@ -44,9 +44,16 @@ class Store:
 
     def save_replica(self, replica: Replica) -> None:
         address = replica.holder and replica.holder.address
-        sent = replica.name, replica.unit.name, replica.node, replica.deadline, address
+        sent = (
+            replica.name,
+            replica.unit.name,
+            replica.node,
+            replica.sent,
+            replica.deadline,
+            address,
+        )
         outcome = replica.state.value, json.dumps(replica.outputs), replica.error
-        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?)", sent + outcome)
+        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?)", sent + outcome)
 
     def commit(self) -> None:
         self._database.commit()
@@ -64,11 +71,11 @@ class Store:
         rows = self._database.execute("SELECT * FROM unit ORDER BY serial, piece").fetchall()
         for key, serial, piece, job, stage, position, work, canonical in rows:
             unit = WorkUnit((serial, piece), job, stage, position, rules(job, stage), _work(work))
-            for name, _, node, deadline, address, state, outputs, error in replicas.get(key, []):
-                holder = Peer(node, address) if address else None
-                files = tuple(File(*file) for file in json.loads(outputs))
-                replica = Replica(name, unit, node, deadline, holder, State(state), files, error)
-                unit.replicas[node] = replica
+            for name, _, node, *times, address, state, outputs, error in replicas.get(key, []):
+                replica = unit.replicas[node] = Replica(name, unit, node, *times)
+                replica.holder = Peer(node, address) if address else None
+                replica.state, replica.error = State(state), error
+                replica.outputs = tuple(File(*file) for file in json.loads(outputs))
             unit.canonical = unit.replicas.get(canonical)
             yield unit
 

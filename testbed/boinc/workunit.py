@@ -42,6 +42,7 @@ class Rules(NamedTuple):
     max_errors: int
     max_replicas: int
     candidates: int  # nodes that could ever take a replica
+    memory: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +50,7 @@ class Replica:
     name: str
     unit: "WorkUnit"
     node: str
+    sent: float
     deadline: float
     holder: Peer | None = None  # where its outputs are served, if they are
     state: State = State.SENT
@@ -70,7 +72,7 @@ class WorkUnit:
     work: Work
     replicas: dict[str, Replica] = field(default_factory=dict)  # by node
     canonical: Replica | None = None
-    abandoned: bool = False  # its job failed
+    abandoned: bool = False  # its job failed, or it was cut into pieces
 
     @property
     def name(self) -> str:
@@ -93,11 +95,13 @@ class WorkUnit:
     def having(self, *states: State) -> list[Replica]:
         return [replica for replica in self.replicas.values() if replica.state in states]
 
-    def send(self, node: str, deadline: float, holder: Peer | None = None) -> Replica:
+    def send(
+        self, node: str, deadline: float, holder: Peer | None = None, now: float = 0
+    ) -> Replica:
         if node in self.replicas:
             raise ValueError(f"{node} already had a replica of {self.name}")
         name = f"{self.name}_{len(self.replicas)}"
-        replica = self.replicas[node] = Replica(name, self, node, deadline, holder)
+        replica = self.replicas[node] = Replica(name, self, node, now, deadline, holder)
         return replica
 
     def accept(self, replica: Replica, report: Report) -> None:
@@ -137,6 +141,15 @@ class WorkUnit:
             else "its other replicas missed the deadline. Raise `boinc.deadline`"
         )
         return f"{self.name} cannot reach a quorum of {self.rules.quorum}: {cause}."
+
+    def awaited(self) -> str:
+        waits = [
+            f"{replica.node}{' (past its deadline)' * (replica.state is State.LATE)}"
+            for replica in self.having(*OUTSTANDING)
+        ]
+        if self.unsent:
+            waits.append(f"{self.unsent} free node(s) that had no replica of it")
+        return " and ".join(waits)
 
     @property
     def _spare(self) -> int:

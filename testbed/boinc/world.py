@@ -40,6 +40,12 @@ class ServerWorld(World, Protocol):
     def holds(self, file: File) -> bool:
         """Whether exactly this file was uploaded."""
 
+    def cut(self, files: list[File], names: list[str]) -> list[File]:
+        """Spread the lines of these files evenly over new ones."""
+
+    def filler(self, name: str, size: int) -> File:
+        """A new file whose content does not matter."""
+
 
 class ClientWorld(World, Protocol):
     async def call(self, request: WorkRequest) -> WorkReply: ...

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rich.filesize import decimal
 
 from testbed.boinc.disk import Disk
 from testbed.experiment import Experiment
+from testbed.experiment.power import Power
 from testbed.results.summary import Summary
 from testbed.staging import Staged
 from testbed.staging.advice import advice
@@ -22,7 +24,9 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
     rows = []
     if (turnaround := summary["turnaround_seconds"]) is not None:
         stages = ", ".join(f"{s} {time:.1f} s" for s, time in summary["stage_seconds"].items())
-        rows.append(("turnaround", f"{turnaround:.1f} s ({stages})"))
+        responses = _response_rows(summary)
+        rows.append(("turnaround", f"{turnaround:.1f} s" + ("" if responses else f" ({stages})")))
+        rows += responses
     if summary["setup_seconds"] is not None:
         sent, received = (
             size(summary["server_upload_bytes"]),
@@ -32,7 +36,7 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
             rows.append(("set-up", f"{summary['setup_seconds']:.1f} s"))
         rows.append(("server", f"sent {sent}, received {received}"))
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
-        rows += _power_rows(experiment, summary)
+        rows += power_rows(experiment.power, summary["power"])
     for check in summary["checks"]:
         label = "output" if check["name"].startswith("output") else "check"
         rows.append((label, f"{'ok' if check['passed'] else 'FAILED'}: {check['detail']}"))
@@ -43,22 +47,46 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     rows.append(("run folder", str(shown)))
     title = f"{summary['name']}: {summary['status']} ({summary['mode']}, {_count(nodes, 'node')})"
-    return "\n".join([title, *(f"  {label:<11} {text}" for label, text in rows)])
+    return f"{title}\n{table(rows)}"
 
 
-def _power_rows(experiment: Experiment, summary: Summary) -> list[tuple[str, str]]:
-    power, model, rows = summary["power"], experiment.power, []
+def power_rows(
+    model: Power, power: dict[str, Any], source: str = "modelled"
+) -> list[tuple[str, str]]:
+    rows = []
     if power["stacks"]:
         stacks = f"{_count(power['stacks'], 'stack')} of {model.stack_size}"
+        if power["mean_stacks_on"] < 0.999 * power["stacks"]:
+            stacks += f" ({power['mean_stacks_on']:.1f} on)"
         drawn = f"{power['server_watts']:.1f} W in {stacks}, {power['energy_joules']:,.0f} J in all"
-        stack, conventional = power["stack_loss_watts"], power["conventional_loss_watts"]
-        lost = f"{stack:.2f} W stacked, {conventional:.2f} W conventional"
-        rows += [("power", f"{drawn} (modelled)"), ("loss", f"{lost} ({model.window:g} s window)")]
-    if unstacked := power["unstacked_nodes"]:
-        used = f"{power['unstacked_energy_joules']:,.0f} J (modelled)"
-        rows.append(
-            ("in no stack", f"{', '.join(unstacked[:8])}{'…' * (len(unstacked) > 8)}: {used}")
+        meter = f"{power['window_seconds']:g} s window"
+        if power["noise_floor_watts"]:
+            meter += f", noise floor {power['noise_floor_watts']:.3f} W"
+        conventional = (
+            f"{power['conventional_loss_watts']:.2f} W at {model.conventional_efficiency:.0%}, "
+            f"{power['conventional_loss_95_watts']:.2f} W at 95%"
         )
+        rows.append(("power", f"{drawn} ({source})"))
+        rows.append(("stack loss", f"{power['stack_loss_watts']:.3f} W ({meter})"))
+        rows.append(("conventional", conventional))
+    if unstacked := power["unstacked_nodes"]:
+        used = f"{power['unstacked_energy_joules']:,.0f} J ({source})"
+        rows.append(("in no stack", f"{', '.join(unstacked)}: {used}"))
+    return rows
+
+
+def table(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"  {label:<13} {text}" for label, text in rows)
+
+
+def _response_rows(summary: Summary) -> list[tuple[str, str]]:
+    sizes = summary["response_by_size"]
+    if (jobs := sum(each["jobs"] for each in sizes)) < 2:
+        return []
+    rows = [("response", f"{summary['mean_response_seconds']:.1f} s, the mean of {jobs:,} jobs")]
+    if 1 < len(sizes) <= 8:
+        means = (f"{each['maps']}: {each['mean_seconds']:.0f} s" for each in sizes)
+        rows.append(("by maps", ", ".join(means)))
     return rows
 
 

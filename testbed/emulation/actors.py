@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from testbed.boinc.client import Client
 from testbed.boinc.disk import Disk, stderr_of
-from testbed.boinc.jobs import JobPlan
+from testbed.boinc.jobs import Agenda
 from testbed.boinc.messages import Report, Task
 from testbed.boinc.server import Server
 from testbed.boinc.store import Store
@@ -94,7 +94,7 @@ class ServerWorld(NodeWorld):
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief, brief.experiment.topology.everyone[0])
         self.uploads = Uploads(self.disk)
-        self.holds = self.uploads.holds
+        self.holds, self.cut, self.filler = self.uploads.holds, self.disk.cut, self.disk.filler
 
 
 class ClientWorld(NodeWorld):
@@ -107,15 +107,15 @@ class ClientWorld(NodeWorld):
 
 
 class ServerActor:
-    def __init__(self, brief: Brief, plans: list[JobPlan], accounts: dict[str, str]) -> None:
-        self._brief, self._plans, self._accounts = brief, plans, accounts
+    def __init__(self, brief: Brief, agenda: Agenda, accounts: dict[str, str]) -> None:
+        self._brief, self._agenda, self._accounts = brief, agenda, accounts
         self._listening = AsyncExitStack()
 
     async def start(self, address: str) -> int:
         """Open the project to clients, and give this process's id."""
         experiment, _, project = self._brief
         world = ServerWorld(self._brief)
-        self._server = Server(experiment, self._plans, Store(Path(DISK, "server.sqlite")), world)
+        self._server = Server(experiment, self._agenda, Store(Path(DISK, "server.sqlite")), world)
         site = project_site(self._server, world.uploads, project, self._accounts)
         await self._listening.enter_async_context(listening(site, address, SERVER_PORT))
         return os.getpid()

@@ -110,8 +110,8 @@ class Cluster:
             member.actor = start_actor(actors.ClientActor, *place, self._brief, *role)
         else:
             accounts = {key: name for name, key in self._authenticators.items()}
-            plans = self._orders.plans
-            member.actor = start_actor(actors.ServerActor, *place, self._brief, plans, accounts)
+            agenda = self._orders.agenda
+            member.actor = start_actor(actors.ServerActor, *place, self._brief, agenda, accounts)
         return member.actor.start.remote(data_address(member.number))
 
     def _supervise(self, server: Member, clients: list[Member]) -> None:

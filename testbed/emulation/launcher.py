@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from testbed.boinc.jobs import JobPlan
+from testbed.boinc.jobs import Agenda
 from testbed.emulation.machine import SYSTEM_PATH
 from testbed.emulation.workspace import Workspace, locked, new_workspace
 from testbed.errors import CannotEmulate
@@ -41,7 +41,7 @@ _RAY_SETTINGS = {
 
 class Orders(NamedTuple):
     experiment: Experiment
-    plans: list[JobPlan]
+    agenda: Agenda
     folder: RunFolder
     origin: float  # the machine's monotonic time when the run's clock read zero
 
@@ -62,7 +62,7 @@ class Emulation:
 
         try:
             _conduct(
-                self._workspace, Orders(self._experiment, staged.plans, folder, self._origin), look
+                self._workspace, Orders(self._experiment, staged.agenda, folder, self._origin), look
             )
         finally:
             sort_events(folder.events)

@@ -5,9 +5,7 @@ from collections.abc import Callable
 
 from testbed.emulation.cgroups import Cgroups, CpuCounter
 from testbed.emulation.network import Network
-from testbed.results.samples import Sample, SampleLog
-
-INTERVAL = 0.1
+from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
 
 
 class Meter:
@@ -32,7 +30,7 @@ class Meter:
         self._sample()
 
     def _keep_sampling(self) -> None:
-        while not self._stopping.wait(INTERVAL - self._now() % INTERVAL):
+        while not self._stopping.wait(SAMPLE_SECONDS - self._now() % SAMPLE_SECONDS):
             self._sample()
 
     def _sample(self) -> None:

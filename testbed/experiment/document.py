@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
@@ -44,9 +44,15 @@ class Origin:
 
 
 class Document:
-    def __init__(self, file: Path) -> None:
-        self._origins: list[Origin] = []
-        self.values = self.include(file, ())
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+        self._origins = [Origin((), "the settings", Path())]
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        document = cls({})
+        document.values = document.include(file, ())
+        return document
 
     def include(self, file: Path, at: KeyPath) -> dict[str, Any]:
         """Read a file that supplies the section `at`."""

@@ -8,6 +8,7 @@ import symtable
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -15,11 +16,15 @@ from ruamel.yaml import YAML
 
 from testbed import bundled
 from testbed.errors import BadInput, suggest
-from testbed.experiment.base import KeyPath, Problem
+from testbed.experiment.base import KeyPath, Problem, Section
 from testbed.experiment.boinc import Replicas
 from testbed.experiment.document import Document
-from testbed.experiment.schema import Experiment, Scheduler
+from testbed.experiment.power import Power
+from testbed.experiment.scheduler import Scheduler
+from testbed.experiment.schema import Experiment
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
+
+S = TypeVar("S", bound=Section)
 
 
 def load_experiment(file_or_name: str | Path, overrides: Iterable[str] = ()) -> Experiment:
@@ -27,20 +32,30 @@ def load_experiment(file_or_name: str | Path, overrides: Iterable[str] = ()) -> 
         file = _find(str(file_or_name), Path(), bundled.EXPERIMENTS, "experiment")
     except Problem as problem:
         raise BadInput(str(problem)) from None
-    document = Document(file)
+    document = Document.read(file)
     document.values.setdefault("name", file.stem.strip()[:80])
     _write_out(document)
     for assignment in overrides:
         document.override(assignment)
         _write_out(document)
-    try:
-        experiment = Experiment.model_validate(document.values)
-    except ValidationError as error:
-        # A default that depends on a faulty value is no fault of its own.
-        faults = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
-        messages = dict.fromkeys(str(document.fault(*_explain(fault))) for fault in faults[:10])
-        raise BadInput("\n".join(messages)) from None
+    experiment = _validate(Experiment, document)
     return experiment.model_copy(update={"workload": _with_files(experiment.workload, document)})
+
+
+def load_stored_experiment(file: Path) -> Experiment:
+    """A run's own copy. The files that it names may be long gone."""
+    return _validate(Experiment, Document.read(file))
+
+
+class _OnlyPower(Section):
+    power: Power
+
+
+def load_power(model: Power, overrides: Iterable[str]) -> Power:
+    document = Document({"power": model.model_dump(mode="json")})
+    for assignment in overrides:
+        document.override(assignment)
+    return _validate(_OnlyPower, document).power
 
 
 def dump_experiment(experiment: Experiment) -> str:
@@ -50,6 +65,16 @@ def dump_experiment(experiment: Experiment) -> str:
     yaml.width = 1000
     yaml.dump(experiment.model_dump(mode="json", exclude_none=True), text)
     return text.getvalue()
+
+
+def _validate(kind: type[S], document: Document) -> S:
+    try:
+        return kind.model_validate(document.values)
+    except ValidationError as error:
+        # A default that depends on a faulty value is no fault of its own.
+        faults = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
+        messages = dict.fromkeys(str(document.fault(*_explain(fault))) for fault in faults[:10])
+        raise BadInput("\n".join(messages)) from None
 
 
 def _write_out(document: Document) -> None:

@@ -1,5 +1,6 @@
 """The `power` section. The defaults are those of the GreenMap paper's servers."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Self
 
@@ -36,3 +37,10 @@ class Power(Section):
                 "utilisations must rise from 0 to 1. Write it like [[0, 2.8A], [1, 5.5A]].", "curve"
             )
         return self
+
+    def stacks(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
+        size = self.stack_size
+        return [tuple(nodes[end - size : end]) for end in range(size, len(nodes) + 1, size)]
+
+    def unstacked(self, nodes: Sequence[str]) -> Sequence[str]:
+        return nodes[len(nodes) - len(nodes) % self.stack_size :]

@@ -1,26 +1,19 @@
 """The whole experiment, and the rules that span its sections."""
 
 from random import Random
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from testbed.experiment.base import AnyCase, Name, Number, Problem, Section, Whole
+from testbed.experiment.base import Name, Number, Problem, Section, Whole
 from testbed.experiment.boinc import Boinc, Replicas
 from testbed.experiment.power import Power
+from testbed.experiment.scheduler import Scheduler
 from testbed.experiment.topology import Node, Topology
 from testbed.experiment.units import SIZE, Period
 from testbed.experiment.workload import Workload, job_settings
 
 LEAST_CORE_SHARE = 0.001  # the kernel's smallest quota: 1 ms in each second
-
-
-class Scheduler(Section):
-    name: Annotated[Literal["fifo"], AnyCase] = "fifo"
-
-    @classmethod
-    def expand(cls, written: Any) -> Any:
-        return {"name": written} if isinstance(written, str) else written
 
 
 class Experiment(Section):
@@ -75,6 +68,13 @@ class Experiment(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _has_stacks_to_scale(self) -> Self:
+        if self.scheduler.scaling and not self.stacks:
+            mend = "Add nodes, or lower `power.stack_size`."
+            raise Problem(f"there is no full stack to switch. {mend}", "scheduler", "scaling")
+        return self
+
     def random(self, *purpose: object) -> Random:
         """A stream of its own for each purpose, so that one's draws never shift another's."""
         return Random("/".join(map(str, (self.seed, *purpose))))
@@ -92,5 +92,4 @@ class Experiment(Section):
     @property
     def stacks(self) -> list[tuple[str, ...]]:
         """The nodes of each full stack, in order."""
-        names, size = [node.name for node in self.topology.clients], self.power.stack_size
-        return [tuple(names[end - size : end]) for end in range(size, len(names) + 1, size)]
+        return self.power.stacks([node.name for node in self.topology.clients])

@@ -11,6 +11,7 @@ from testbed.experiment.units import DURATION, RATE, SHARE, Duration, Rate, Shar
 
 SERVER = "server"
 RESERVED_NAMES = (SERVER, "trigger")
+SERVER_CORES = 4  # only set-up and clean-up tasks use them
 MAX_NODES = 20_000
 FRAME_BYTES = 1514  # a full packet, with its Ethernet, IP and TCP headers
 
@@ -114,8 +115,10 @@ class Topology(Section):
     @cached_property
     def everyone(self) -> tuple[Node, ...]:
         """The server, then the clients."""
-        server = self.server
-        return Node(SERVER, server.link(server.up), server.link(server.down)), *self.clients
+        server, hardware = self.server, (SERVER_CORES, SERVER_CORES)
+        return Node(
+            SERVER, server.link(server.up), server.link(server.down), *hardware
+        ), *self.clients
 
     def queue_bytes(self, link: Link) -> int:
         """The buffer before a link: the usual one round trip of data, and at least 32 packets."""

@@ -1,16 +1,18 @@
 """The run folder. See docs/run-folder.md."""
 
+import json
 import os
 import re
 import time
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import quote
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, dump_experiment
+from testbed.experiment.loading import load_stored_experiment
 
 FORMAT = 1
 
@@ -35,6 +37,22 @@ class RunFolder:
         folder.events.touch()
         folder.samples.touch()
         return folder
+
+    def load(self) -> tuple[Experiment, dict[str, Any]]:
+        """The experiment and summary of a stored run."""
+        for file in self.experiment, self.events, self.samples, self.summary:
+            if not file.is_file():
+                raise BadInput(
+                    f"{self.path} is not a finished run's folder: it has no {file.name}."
+                )
+        try:
+            summary = json.loads(self.summary.read_text(encoding="utf-8"))
+            stored = summary["format"]
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{self.summary} is not a run's summary.") from None
+        if stored != FORMAT:
+            raise BadInput(f"{self.path} has format {stored}. Use a newer testbed.")
+        return load_stored_experiment(self.experiment), summary
 
     @property
     def experiment(self) -> Path:

@@ -41,7 +41,8 @@ class LiveRun:
                 busy = (last.cpu_seconds - first.cpu_seconds) / (last.time - first.time)
                 loads[node.name] = busy / self.experiment.capacity(node)
         amperes = power.current(list(loads.values()), self.experiment.power)
-        return dict(zip(loads, amperes.tolist(), strict=True))
+        off = {node: 0.0 for node, times in self.tally.switches.items() if len(times) % 2}
+        return dict(zip(loads, amperes.tolist(), strict=True)) | off
 
 
 class _Tail:

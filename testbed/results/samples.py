@@ -10,6 +10,8 @@ import numpy as np
 
 from testbed.power import Array
 
+SAMPLE_SECONDS = 0.1  # on containers
+
 
 class Sample(NamedTuple):
     time: float

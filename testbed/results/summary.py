@@ -11,9 +11,9 @@ from typing import Any
 from testbed.experiment import Experiment
 from testbed.results.checks import OUTPUT, Check
 from testbed.results.folder import FORMAT
-from testbed.results.metering import meter
+from testbed.results.metering import Meter
 from testbed.results.samples import Series
-from testbed.results.tally import Tally
+from testbed.results.tally import JobTally, Tally
 from testbed.staging import Staged
 from testbed.staging.costs import cost_of
 
@@ -33,8 +33,7 @@ def summarise(
     finished = [job.finished for job in tally.jobs.values() if job.finished is not None]
     complete = len(finished) == len(staged.plans) and not tally.failures
     succeeded = complete and all(check.passed for check in checks)
-    ended = max(finished) if complete else tally.time
-    jobs = list(tally.jobs.values())[getattr(experiment.workload, "warm_up", 0) :]
+    jobs = _counted_jobs(experiment, tally)
     responses: dict[int, list[float]] = {}  # by job size
     for job in jobs:
         if job.finished is not None:
@@ -54,7 +53,7 @@ def summarise(
         "status": "interrupted" if interrupted else "succeeded" if succeeded else "failed",
         "errors": tally.failures,
         "setup_seconds": began,
-        "turnaround_seconds": ended - began if complete and began is not None else None,
+        "turnaround_seconds": tally.ended - began if complete and began is not None else None,
         "mean_response_seconds": fmean(chain(*responses.values())) if responses else None,
         "response_by_size": [
             {"maps": maps, "jobs": len(times), "mean_seconds": fmean(times)}
@@ -65,7 +64,7 @@ def summarise(
         "server_download_bytes": tally.bytes["upload"],
         "peer_bytes": tally.bytes["peer"],
         "tasks": tasks,
-        "power": meter(experiment, series, jobs[0].submitted if jobs else ended, ended),
+        "power": run_meter(experiment, tally, series).figures(noisy=mode == "emulated"),
         "checks": [check._asdict() for check in checks],
         "output_checked": any(check.name == OUTPUT for check in checks),
         "costs": _costs(staged) if mode == "simulated" else [],
@@ -75,6 +74,16 @@ def summarise(
         "versions": _versions(),
         "input_hashes": staged.hashes,
     }
+
+
+def run_meter(experiment: Experiment, tally: Tally, series: Mapping[str, Series]) -> Meter:
+    start = next((job.submitted for job in _counted_jobs(experiment, tally)), tally.ended)
+    return Meter(experiment, series, start, tally.ended, tally.switches)
+
+
+def _counted_jobs(experiment: Experiment, tally: Tally) -> list[JobTally]:
+    """Those after the warm-up."""
+    return list(tally.jobs.values())[getattr(experiment.workload, "warm_up", 0) :]
 
 
 def _costs(staged: Staged) -> list[dict[str, Any]]:

@@ -30,6 +30,7 @@ class Tally:
         self.bytes: Counter[str] = Counter()  # by source: server, peer, local or upload
         self.sent: Counter[str] = Counter()  # payload, by node
         self.received: Counter[str] = Counter()
+        self.switches: dict[str, list[float]] = {}  # when a node went off, on, off…
         self._state: dict[str, str] = {}  # by task
         self._unsent: dict[str, int] = {}  # by unit
         for event in events:
@@ -60,6 +61,14 @@ class Tally:
                 self.failures.append(event["cause"])
             case "network", "built":
                 self.network = {key: event[key] for key in ("delay", "congestion_control")}
+            case "stack", "off" | "waking" | "on" as state:
+                for node in event["nodes"]:
+                    switches = self.switches.setdefault(node, [])
+                    if len(switches) % 2 != (state == "off"):
+                        switches.append(time)
+            case "map", "cut":
+                self.jobs[event["job"]].units["map"] -= 1
+                self._count_unsent("map", event)
             case stage, "created":
                 job = self.jobs[event["job"]]
                 job.stage_began.setdefault(stage, time)
@@ -75,6 +84,12 @@ class Tally:
     def began(self) -> float | None:
         """When the first job was submitted, which is when every node could work."""
         return next((job.submitted for job in self.jobs.values()), None)
+
+    @property
+    def ended(self) -> float:
+        """When the last job was done, or else when the record stops."""
+        times = [job.finished for job in self.jobs.values() if job.finished is not None]
+        return max(times) if len(times) == len(self.jobs) > 0 and not self.failures else self.time
 
     def _moved(self, kind: str, source: str, target: str, size: int) -> None:
         self.bytes[kind] += size

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from testbed.scheduling.policy import Action, Assign, View
+from testbed.scheduling.policy import Action, Assign, Changes, View
 
 
 class Fifo:
-    def decide(self, view: View) -> Iterator[Action]:
+    def decide(self, view: View, changes: Changes) -> Iterator[Action]:
         for unit in view.pending():
             if next(view.waiting(), None) is None:
                 return

@@ -1,20 +1,42 @@
 """What a policy sees and what it may do.
 
 The server calls `decide` whenever something changes, and carries out each action as it is
-yielded, so the view is up to date when the policy resumes. A policy has no clock and no socket.
+yielded, so the view is up to date when the policy resumes. A policy has no clock and no socket,
+and it sees only what a real server could.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+HOUSEKEEPING = ("setup", "cleanup")  # a job's one task before its maps, and one at its end
+
+
+class Attempt(Protocol):
+    """One replica of a unit."""
+
+    @property
+    def unit(self) -> "Unit": ...
+    @property
+    def node(self) -> str: ...
+    @property
+    def sent(self) -> float: ...
+    @property
+    def state(self) -> str: ...
 
 
 class Unit(Protocol):
-    """A map or a reduce, which is computed as replicas on distinct nodes."""
+    """A piece of a job's work, which is computed as replicas on distinct nodes."""
 
     @property
     def name(self) -> str: ...
     @property
+    def job(self) -> int: ...
+    @property
     def stage(self) -> str: ...
+    @property
+    def decided(self) -> bool: ...
+    @property
+    def replicas(self) -> Mapping[str, Attempt]: ...
     @property
     def unsent(self) -> int:
         """How many replicas wait for a node."""
@@ -24,28 +46,87 @@ class Worker(Protocol):
     @property
     def name(self) -> str: ...
     @property
+    def slots(self) -> int: ...
+    @property
+    def stack(self) -> "Stack": ...
+    @property
+    def tasks(self) -> Mapping[str, Attempt]:
+        """Those that it was given and has not reported."""
+
+    @property
     def room(self) -> int:
-        """How many more tasks it has asked for."""
+        """How many more tasks it has asked for. 0 while it is away or switched off."""
 
     def can_take(self, unit: Unit) -> bool:
         """Whether it has room, has the memory, and never had a replica of this unit."""
 
 
+class Stack(Protocol):
+    """Nodes in series. A node that is in no stack has one to itself, numbered 0."""
+
+    @property
+    def number(self) -> int: ...
+    @property
+    def nodes(self) -> Sequence[Worker]: ...
+    @property
+    def state(self) -> Literal["on", "draining", "off", "waking"]: ...
+
+
+class Changes(NamedTuple):
+    """What has happened since the policy last decided."""
+
+    pending: list[Unit]  # were created, or want another replica
+    reported: list[Attempt]
+    nodes: list[Worker]  # their room or their tasks changed
+
+
 class View(Protocol):
+    @property
+    def now(self) -> float: ...
+    @property
+    def nodes(self) -> Mapping[str, Worker]: ...
+    @property
+    def stacks(self) -> Sequence[Stack]: ...
+    @property
+    def server(self) -> Worker:
+        """It can take a job's set-up and clean-up."""
+
     def pending(self) -> Iterator[Unit]:
         """Units with unsent replicas, oldest first."""
 
     def waiting(self) -> Iterator[Worker]:
-        """Nodes that are asking for work: most room first, with ties broken by the seed."""
+        """Nodes that are asking for work now: most room first, with ties broken by the seed."""
 
 
 class Assign(NamedTuple):
+    """A node that is between two requests gets the task with the next."""
+
     unit: Unit
     node: Worker
 
 
-Action = Assign
+class Split(NamedTuple):
+    """Cut consecutive maps of one job, none of them sent yet, into equal pieces."""
+
+    units: Sequence[Unit]
+    pieces: int
+
+
+class Switch(NamedTuple):
+    """A stack drains before it is off, and takes its wake-up time before it is on."""
+
+    stack: Stack
+    on: bool
+
+
+class WakeAt(NamedTuple):
+    """Decide again at this time, unless something makes the policy decide sooner."""
+
+    time: float
+
+
+Action = Assign | Split | Switch | WakeAt
 
 
 class Policy(Protocol):
-    def decide(self, view: View) -> Iterable[Action]: ...
+    def decide(self, view: View, changes: Changes) -> Iterable[Action]: ...

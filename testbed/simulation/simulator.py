@@ -64,7 +64,7 @@ class Simulation:
         twin = self._twin = Twin(machines, tasks, disk, self._record)
         # On disk, since a large run's database would not fit in memory.
         store = Store(self.server_disk / "server.sqlite")
-        twin.server = Server(experiment, staged.plans, store, ServerWorld(twin, SERVER))
+        twin.server = Server(experiment, staged.agenda, store, ServerWorld(twin, SERVER))
         machines.sample_all()
 
     async def _work(self) -> None:

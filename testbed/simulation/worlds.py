@@ -46,6 +46,12 @@ class ServerWorld(NodeWorld):
     def holds(self, file: File) -> bool:
         return True  # a client reports only after its upload, and no simulated byte is damaged
 
+    def cut(self, files: list[File], names: list[str]) -> list[File]:
+        return self._twin.disk.cut(files, names)
+
+    def filler(self, name: str, size: int) -> File:
+        return File(name, size, name)
+
 
 class ClientWorld(NodeWorld):
     """A node's address is its name."""

@@ -12,6 +12,9 @@ from testbed.staging.planning import Staged
 def advice(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[str]:
     if isinstance(trace := experiment.workload, Trace) and (trace.load or 0) >= 1:
         yield f"at a load of {trace.load:g} the queue will grow for as long as jobs arrive."
+    left_over = experiment.power.unstacked([node.name for node in experiment.topology.clients])
+    if left_over and experiment.scheduler.name in ("greenmap", "balanced"):
+        yield f"these nodes are in no stack: {', '.join(left_over)}."
     if simulate:
         guessed = [job for job in staged.real.values() if cost_of(job.settings)[1] == "guessed"]
         for name in dict.fromkeys(job.file.name for job in guessed):

@@ -48,13 +48,12 @@ def arrivals(experiment: Experiment) -> list[Arrival]:
     return sorted((each._replace(at=each.at - first) for each in found), key=lambda each: each.at)
 
 
-def arrival_rate(experiment: Experiment) -> float:
+def arrival_rate(experiment: Experiment, stream: list[Arrival]) -> float:
     """Jobs a second: as the load implies for Table 1, and otherwise on average. 0 for one job."""
     workload = experiment.workload
     if isinstance(workload, Trace) and workload.trace == TABLE_1:
         return _rate(experiment, workload, _table_1_sizes(workload))
-    times = [each.at for each in arrivals(experiment)]
-    return (len(times) - 1) / times[-1] if times[-1] else 0.0
+    return (len(stream) - 1) / stream[-1].at if stream[-1].at else 0.0
 
 
 def _rate(experiment: Experiment, trace: Trace, sizes: list[tuple[int, int]]) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from testbed import bundled
 from testbed.boinc.disk import Disk
-from testbed.boinc.jobs import JobPlan, Stage
+from testbed.boinc.jobs import Agenda, JobPlan, Stage
 from testbed.boinc.messages import File
 from testbed.boinc.workunit import Work
 from testbed.experiment import Experiment
@@ -17,7 +17,7 @@ from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
 from testbed.mapreduce.generating import generate_text
 from testbed.mapreduce.program import build_burner, build_program
 from testbed.mapreduce.splitting import split
-from testbed.staging.arrivals import Arrival, arrivals
+from testbed.staging.arrivals import Arrival, arrival_rate, arrivals
 from testbed.staging.modelling import model_stages
 
 
@@ -32,13 +32,19 @@ class Staged:
     plans: list[JobPlan] = field(default_factory=list)
     real: dict[int, RealJob] = field(default_factory=dict)  # by id; the others are modelled
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each job file and input
+    arrival_rate: float = 0.0
+
+    @property
+    def agenda(self) -> Agenda:
+        return Agenda(self.plans, self.arrival_rate)
 
 
 def stage(experiment: Experiment, folder: Path, *, with_filler: bool) -> Staged:
     """A modelled job's input is only handles, unless `with_filler` asks for bytes to send."""
     stager = _Stager(experiment, Disk(folder), with_filler)
-    for arrival in arrivals(experiment):
+    for arrival in (stream := arrivals(experiment)):
         stager.add(arrival)
+    stager.staged.arrival_rate = arrival_rate(experiment, stream)
     if isinstance(trace := experiment.workload, Trace) and trace.trace != TABLE_1:
         stager.staged.hashes[trace.trace] = _sha256(Path(trace.trace))
     return stager.staged

@@ -1,0 +1,154 @@
+"""Between the server and its policy: shows the policy its view, and carries out its actions."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from testbed.boinc.cutting import cut
+from testbed.boinc.ledger import Ledger
+from testbed.boinc.messages import Host
+from testbed.boinc.roster import PowerStack, Volunteer, WaitingRoom
+from testbed.boinc.workunit import Replica, WorkUnit
+from testbed.boinc.world import ServerWorld
+from testbed.experiment import Experiment
+from testbed.experiment.topology import Node
+from testbed.scheduling.policy import Assign, Changes, Policy, Split, Switch, WakeAt
+
+
+class PolicyError(Exception):
+    """A decision broke a rule."""
+
+
+class Dispatcher:
+    """`again` asks the server for another round of decisions."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        ledger: Ledger,
+        policy: Policy,
+        world: ServerWorld,
+        again: Callable[[], None],
+    ) -> None:
+        self._experiment = experiment
+        self._ledger = ledger
+        self._policy = policy
+        self._world = world
+        self._again = again
+        self._waiting = WaitingRoom()
+        self._changed: dict[Volunteer, None] = {}
+        self._reported: list[Replica] = []
+        self._alarm: asyncio.TimerHandle | None = None
+        self._not_before = 0.0
+        self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
+        server, *clients = experiment.topology.everyone
+        self.server = self._enrol(server, PowerStack(0))
+        self.nodes: dict[str, Volunteer] = {}
+        for position, node in enumerate(clients):
+            row = position // experiment.power.stack_size
+            stack = self.stacks[row] if row < len(self.stacks) else PowerStack(0)
+            self.nodes[node.name] = self._enrol(node, stack)
+
+    @property
+    def now(self) -> float:
+        # A timer can fire a rounding error early, and a policy must see its time come.
+        return max(self._world.now(), self._not_before)
+
+    def pending(self) -> Iterator[WorkUnit]:
+        return self._ledger.pending()
+
+    def waiting(self) -> Iterator[Volunteer]:
+        return iter(self._waiting)
+
+    def changed(self, node: Volunteer) -> None:
+        self._waiting.update(node)
+        self._changed[node] = None
+        if node.stack.state == "draining":
+            self._switch_off_if_drained(node.stack)
+
+    def reported(self, replica: Replica) -> None:
+        self._reported.append(replica)
+
+    def decide(self) -> list[Replica]:
+        """Let the policy act on what has changed, and give the replicas that it sent."""
+        pending = self._ledger.take_newly_pending()
+        changes = Changes([*pending], [*self._reported], [*self._changed])
+        self._reported, self._changed = [], {}
+        sent, alarms = [], []
+        for action in self._policy.decide(self, changes):
+            match action:
+                case Assign(WorkUnit() as unit, Volunteer() as node):
+                    sent.append(self._assign(unit, node))
+                case Split(units, pieces):
+                    self._split([unit for unit in units if isinstance(unit, WorkUnit)], pieces)
+                case Switch(PowerStack() as stack, on):
+                    self._switch(stack, on)
+                case WakeAt(time):
+                    alarms.append(time)
+                case _:
+                    raise PolicyError(f"{action!r:.100} is not an action")
+        self._set_alarm(min(alarms, default=None))
+        return sent
+
+    def _enrol(self, node: Node, stack: PowerStack) -> Volunteer:
+        host = Host(node.name, node.cores, node.slots, node.speed, node.memory, address=None)
+        stack.nodes.append(Volunteer(host, stack, self._experiment.random("rank", node.name)))
+        return stack.nodes[-1]
+
+    def _assign(self, unit: WorkUnit, node: Volunteer) -> Replica:
+        if not unit.unsent:
+            raise PolicyError(f"{unit.name} has no unsent replica")
+        if not node.can_take(unit):
+            raise PolicyError(f"{node.name} cannot take {unit.name}: ask `can_take` first")
+        replica = self._ledger.send(unit, node.name, node.host.address, self.now)
+        node.tasks[replica.name] = replica
+        if node is not self.server:
+            node.wanted -= 1
+            self.changed(node)
+        return replica
+
+    def _split(self, units: list[WorkUnit], pieces: int) -> None:
+        if not self._ledger.can_replace(units) or pieces < 1:
+            raise PolicyError("only consecutive whole maps of one job, none yet sent, can be cut")
+        names = [f"{units[0].name}p{piece + 1}-input" for piece in range(pieces)]
+        startup = self._ledger.jobs[units[0].job].plan.startup
+        self._ledger.replace(units, cut([unit.work for unit in units], names, startup, self._world))
+
+    def _switch(self, stack: PowerStack, on: bool) -> None:
+        if on and stack.state == "off":
+            scaling = self._experiment.scheduler.scaling
+            later = asyncio.get_running_loop().call_later
+            stack.wakes = later(scaling.wake_up if scaling else 0, self._wake, stack)
+            self._enter(stack, "waking")
+        elif on and stack.state == "draining":
+            self._enter(stack, "on")
+        elif not on and stack.state in ("on", "waking"):
+            if stack.wakes:
+                stack.wakes.cancel()
+            self._enter(stack, "draining")
+
+    def _wake(self, stack: PowerStack) -> None:
+        self._enter(stack, "on")
+        self._again()
+
+    def _switch_off_if_drained(self, stack: PowerStack) -> None:
+        if not any(node.tasks or node.jobs for node in stack.nodes):
+            self._enter(stack, "off")
+
+    def _enter(self, stack: PowerStack, state: Literal["on", "draining", "off", "waking"]) -> None:
+        stack.state = state
+        self._world.record(
+            f"stack_{state}", stack=stack.number, nodes=[n.name for n in stack.nodes]
+        )
+        for node in stack.nodes:
+            self.changed(node)
+
+    def _set_alarm(self, time: float | None) -> None:
+        def ring(time: float) -> None:
+            self._not_before = time
+            self._again()
+
+        if self._alarm:
+            self._alarm.cancel()
+        later = asyncio.get_running_loop().call_later
+        self._alarm = None if time is None else later(time - self._world.now(), ring, time)

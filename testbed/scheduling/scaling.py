@@ -1,0 +1,70 @@
+"""Dynamic scaling: whole stacks go off and on, so that the rest run near a target load."""
+
+from collections.abc import Iterator
+from math import ceil, exp
+
+from testbed.experiment.scheduler import Scaling
+from testbed.scheduling.policy import Action, Changes, Policy, Switch, View, WakeAt, Worker
+
+# A stack goes off only if the rest would be this far below the target, so that it does not flap.
+_MARGIN = 0.05
+
+
+class Scaled:
+    """Adds scaling to any policy. Demand is the mean number of slots in use, of late."""
+
+    def __init__(self, policy: Policy, settings: Scaling) -> None:
+        self._policy = policy
+        self._settings = settings
+        self._in_use: dict[Worker, int] = {}
+        self._busy = 0
+        # Slot-seconds and seconds, both fading with age. Their ratio is the demand.
+        self._work = self._span = 0.0
+        self._updated = self._next_review = 0.0
+        self._started = False
+
+    def decide(self, view: View, changes: Changes) -> Iterator[Action]:
+        window = self._settings.window
+        if self._started:
+            kept = exp((self._updated - view.now) / window)
+            self._work = self._work * kept + self._busy * window * (1 - kept)
+            self._span = self._span * kept + window * (1 - kept)
+        elif changes.pending:
+            self._started, self._next_review = True, view.now + window / 4
+        self._updated = view.now
+        self._count(changes.nodes)
+        if self._started and view.now >= self._next_review:
+            self._next_review = view.now + window / 20
+            for switch in self._review(view):
+                yield switch
+                changes.nodes.extend(switch.stack.nodes)
+        for action in self._policy.decide(view, changes):
+            yield action
+            if (node := getattr(action, "node", view.server)) is not view.server:
+                self._count([node])
+        if self._started:
+            yield WakeAt(self._next_review)
+
+    def _count(self, nodes: list[Worker]) -> None:
+        for node in nodes:
+            in_use = min(node.slots, len(node.tasks))
+            self._busy += in_use - self._in_use.get(node, 0)
+            self._in_use[node] = in_use
+
+    def _review(self, view: View) -> Iterator[Switch]:
+        on = [stack for stack in view.stacks if stack.state in ("on", "waking")]
+        slots = sum(node.slots for node in view.nodes.values())
+        stacked = sum(node.slots for stack in view.stacks for node in stack.nodes)
+        lacking = self._work / self._span / self._settings.target_load - (slots - stacked)
+        needed = lacking / stacked * len(view.stacks)
+        count = min(max(len(on), ceil(needed)), max(1, ceil(needed * (1 + _MARGIN))))
+        if not self._busy and next(view.pending(), None) and len(on) < len(view.stacks):
+            # Work waits though all is idle. It may need a node that had no replica of it.
+            count = max(count, len(on) + _lacks_a_node(view))
+        for position, stack in enumerate(view.stacks):
+            if (position < count) != (stack in on):
+                yield Switch(stack, on=position < count)
+
+
+def _lacks_a_node(view: View) -> bool:
+    return not any(node.can_take(unit) for unit in view.pending() for node in view.waiting())
