@@ -1,13 +1,12 @@
 """`events.jsonl`: one JSON object a line, with a `time` and an `event`. See docs/run-folder.md."""
 
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-Event = dict[str, Any]
+from pydantic_core import from_json, to_json  # several times as fast as the standard library
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+Event = dict[str, Any]
 
 
 class Record(Protocol):
@@ -23,7 +22,7 @@ class EventLog:
 
     def record(self, event: str, **fields: object) -> Event:
         entry = {"time": round(self._now(), 6), "event": event, **fields}
-        self._file.write(f"{_encode(entry)}\n".encode())
+        self._file.write(to_json(entry) + b"\n")
         return entry
 
     def close(self) -> None:
@@ -31,13 +30,13 @@ class EventLog:
 
 
 def read_events(path: Path) -> Iterator[Event]:
-    with path.open(encoding="utf-8", newline="\n") as lines:
-        yield from map(json.loads, lines)
+    with path.open("rb") as lines:
+        yield from map(from_json, lines)
 
 
 def sort_events(path: Path) -> None:
     """Put a log in time order: processes that share it can append a moment out of turn."""
-    lines = sorted(path.read_bytes().splitlines(True), key=lambda line: json.loads(line)["time"])
+    lines = sorted(path.read_bytes().splitlines(True), key=lambda line: from_json(line)["time"])
     ordered = path.with_suffix(".sorted")
     ordered.write_bytes(b"".join(lines))
     ordered.replace(path)

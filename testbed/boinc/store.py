@@ -1,10 +1,11 @@
 """The server's state in SQLite. What is committed here is all that a new server needs."""
 
-import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from testbed.boinc.messages import Burn, File, Peer
 from testbed.boinc.workunit import Replica, Rules, State, Work, WorkUnit
@@ -16,11 +17,11 @@ PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS job (id INTEGER PRIMARY KEY, submitted REAL, ended INTEGER);
 CREATE TABLE IF NOT EXISTS unit (
     name TEXT PRIMARY KEY, serial INTEGER, piece INTEGER, job INTEGER, stage TEXT,
-    position INTEGER, work TEXT, canonical TEXT
+    position INTEGER, work BLOB, canonical TEXT
 );
 CREATE TABLE IF NOT EXISTS replica (
     name TEXT PRIMARY KEY, unit TEXT, node TEXT, sent REAL, deadline REAL, address TEXT,
-    state TEXT, outputs TEXT, error TEXT
+    state TEXT, outputs BLOB, error TEXT
 );
 """
 
@@ -36,7 +37,7 @@ class Store:
     def save_unit(self, unit: WorkUnit) -> None:
         canonical = unit.canonical and unit.canonical.node
         place = unit.name, *unit.serial, unit.job, unit.stage, unit.position
-        row = *place, json.dumps(unit.work), canonical
+        row = *place, to_json(unit.work), canonical
         self._database.execute("REPLACE INTO unit VALUES (?,?,?,?,?,?,?,?)", row)
 
     def delete_unit(self, unit: WorkUnit) -> None:
@@ -52,7 +53,7 @@ class Store:
             replica.deadline,
             address,
         )
-        outcome = replica.state.value, json.dumps(replica.outputs), replica.error
+        outcome = replica.state.value, to_json(replica.outputs), replica.error
         self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?)", sent + outcome)
 
     def commit(self) -> None:
@@ -75,11 +76,11 @@ class Store:
                 replica = unit.replicas[node] = Replica(name, unit, node, *times)
                 replica.holder = Peer(node, address) if address else None
                 replica.state, replica.error = State(state), error
-                replica.outputs = tuple(File(*file) for file in json.loads(outputs))
+                replica.outputs = tuple(File(*file) for file in from_json(outputs))
             unit.canonical = unit.replicas.get(canonical)
             yield unit
 
 
-def _work(stored: str) -> Work:
-    file, burn = json.loads(stored)
+def _work(stored: bytes) -> Work:
+    file, burn = from_json(stored)
     return Work(file and File(*file), burn and Burn(tuple(map(tuple, burn[0])), burn[1]))

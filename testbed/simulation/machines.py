@@ -5,15 +5,15 @@ from math import inf
 
 from testbed.experiment import Experiment
 from testbed.experiment.topology import FRAME_BYTES, Link, Node
-from testbed.results.samples import Sample, SampleLog
+from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
 from testbed.simulation import tcp
 from testbed.simulation.sharing import Resource, Sharing
 
 # A client and a server spend this on an HTTP request, whatever its size.
 REQUEST_SECONDS = 0.002
 HTTP_HEADER_BYTES = 200
-# Link counters are sampled no more often than this, or this share of the time so far.
-LEAST_STEP, STEP_SHARE = 0.1, 0.01
+# Transfers add a sample at most once in this share of the time so far, and ten times a second.
+SERVER_STEP, CLIENT_STEP = 0.01, 0.1
 
 
 class Machine:
@@ -22,7 +22,8 @@ class Machine:
         self.core = node.speed * cpu_scale  # real CPU-seconds a second
         self.cores = Resource(self.core * node.cores)
         self.up, self.down = _resource(node.up), _resource(node.down)
-        self.sampled = -inf
+        self.sampled = self.next_sample = -inf
+        self.step = CLIENT_STEP if node.client else SERVER_STEP
 
 
 def _resource(link: Link) -> Resource:
@@ -79,12 +80,12 @@ class Machines:
     def sample(self, machine: Machine, again: bool = False) -> None:
         if (now := self._now()) > machine.sampled or again:
             machine.sampled, cpu = now, machine.cores.carried(now)
+            machine.next_sample = now + max(SAMPLE_SECONDS, machine.step * now)
             links = round(machine.up.carried(now)), round(machine.down.carried(now))
             self._samples.write(Sample(now, machine.node.name, cpu, cpu, *links))
 
     def _sample_links(self, source: Machine, target: Machine, now: float) -> None:
-        due = now - max(LEAST_STEP, STEP_SHARE * now)
-        if source.sampled <= due:
+        if source.next_sample <= now:
             self.sample(source)
-        if target.sampled <= due:
+        if target.next_sample <= now:
             self.sample(target)

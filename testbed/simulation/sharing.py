@@ -42,7 +42,7 @@ class Flow:
 class Resource:
     __slots__ = (
         *("announced", "capacity", "ends", "fastest_guest", "finished", "guest_load", "guests"),
-        *("level", "newcomers", "own", "queued", "service", "since", "timer"),
+        *("level", "newcomers", "own", "queued", "service", "since", "due", "alarm"),
     )
 
     def __init__(self, capacity: float) -> None:
@@ -56,7 +56,7 @@ class Resource:
         self.newcomers: list[Flow] = []  # own flows whose rate has not been announced
         self.service = self.since = 0.0
         self.ends: list[tuple[float, int, Flow]] = []
-        self.timer: asyncio.TimerHandle | None = None
+        self.due = self.alarm = inf  # when its next flow ends, and when its timer rings
         self.queued = False
 
     def service_at(self, now: float) -> float:
@@ -200,23 +200,24 @@ class Sharing:
                         self._unsettle(other)
 
     def _set_timer(self, resource: Resource, now: float) -> None:
-        if resource.timer:
-            resource.timer.cancel()
-            resource.timer = None
         ends = resource.ends
         while ends and ends[0][1] != ends[0][2].ticket:
             heappop(ends)
-        if ends:
-            due = now + (ends[0][0] - resource.service) / resource.level
-            resource.timer = self._loop.call_at(due, self._finish_next, resource)
+        due = now + (ends[0][0] - resource.service) / resource.level if ends else inf
+        resource.due = due
+        if due < resource.alarm:  # a timer that is now too early is cheaper to keep than to move
+            resource.alarm = due
+            self._loop.call_at(due, self._ring, resource, due)
 
-    def _finish_next(self, resource: Resource) -> None:
-        resource.timer, ends = None, resource.ends
-        reached = ends[0][0] * (1 + 1e-13)
+    def _ring(self, resource: Resource, alarm: float) -> None:
+        if alarm != resource.alarm:
+            return
+        resource.alarm, ends = inf, resource.ends
+        reached = ends[0][0] * (1 + 1e-13) if resource.due <= alarm else -inf
         while ends and ends[0][0] <= reached:
             _, ticket, flow = heappop(ends)
             if ticket == flow.ticket:
                 self._remove(flow, 0.0)
                 if not flow.done.done():
                     flow.done.set_result(None)
-        self._settle()
+        self._settle(resource)
