@@ -8,6 +8,23 @@ from pydantic_core import from_json, to_json  # several times as fast as the sta
 
 Event = dict[str, Any]
 
+STAGES = ("setup", "map", "reduce", "cleanup")
+# The events on which a fault can fire.
+TRIGGERS = (
+    *(
+        f"{stage}_{step}"
+        for stage in STAGES
+        for step in ("created", "started", "finished", "validated")
+    ),
+    *(f"task_{state}" for state in ("sent", "returned", "valid", "invalid", "failed", "late")),
+    *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
+    *("map_lost", "map_recomputed", "hosting_stopped", "node_killed", "node_restarted"),
+)
+
+
+def has_node(event: str) -> bool:
+    return not event.endswith(("_created", "map_lost")) and not event.startswith("job_")
+
 
 class Record(Protocol):
     def __call__(self, event: str, **fields: object) -> object: ...

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from testbed import running
-from testbed.events import read_events
 from testbed.experiment import Experiment
+from testbed.results.result import Result
 
 TESTBED = [sys.executable, "-m", "testbed"]
 REPOSITORY = Path(__file__).parent.parent
@@ -36,22 +36,10 @@ def cli(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
 
 
-class Run:
+class Run(Result):
     def __init__(self, folder, process=None):
-        self.folder = folder
+        super().__init__(folder)
         self.process = process
-
-    @property
-    def summary(self):
-        return json.loads((self.folder / "summary.json").read_text())
-
-    @property
-    def output(self):
-        text = b"".join(part.read_bytes() for part in sorted(self.folder.glob("output/part-*")))
-        return dict(line.split("\t") for line in text.decode().split("\n")[:-1])
-
-    def events(self, name=None, **fields):
-        return matching(read_events(self.folder / "events.jsonl"), name, **fields)
 
 
 def matching(events, name=None, **fields):

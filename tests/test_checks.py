@@ -41,7 +41,7 @@ def test_floats_may_differ_by_rounding_alone(tmp_path):
 
 @pytest.mark.parametrize(("counted", "right"), [(1050, True), (999, False)])
 def test_a_file_that_bypassed_the_links_is_noticed(counted, right):
-    tally = Tally([{"time": 1, "event": "uploaded", "node": "a", "bytes": 1000}])
+    tally = Tally([{"time": 1, "event": "uploaded", "node": "a", "task": "t", "bytes": 1000}])
     series = {"a": Series(*np.array([[1], [0], [0], [counted], [0]]))}
     assert checks.links_carried_the_files(tally, series).passed is right
 

@@ -9,13 +9,14 @@ from helpers import experiment
 from testbed.boinc.fetching import Fetch
 from testbed.boinc.hosting import Hosting
 from testbed.boinc.messages import File, Input, Peer, Task
-from testbed.boinc.world import Refused, Unreachable
+from testbed.boinc.world import Refused, Saved, Unreachable
 
 
 class Sources:
     """A world in which each source behaves as its name says."""
 
     def __init__(self, server="honest"):
+        self.saved = Saved()
         self.server, self.tried, self.open, self.most_open = server, [], 0, 0
 
     def now(self):

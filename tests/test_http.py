@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
+from helpers import experiment
 from test_server import Project, in_a_loop
 
 from testbed.boinc.disk import Disk
@@ -14,7 +15,7 @@ from testbed.boinc.messages import File, Peer
 from testbed.boinc.wire import replies
 from testbed.boinc.wire.project_site import Uploads, listening, project_site
 from testbed.boinc.wire.transport import Transport
-from testbed.boinc.world import Refused, Unreachable
+from testbed.boinc.world import Refused, Saved, Unreachable
 
 
 def disk_with(folder, **files):
@@ -29,7 +30,12 @@ async def site(tmp_path):
     """Gives node a's transport and disk, its first output's name, and the server's files."""
     project, files = await Project().start(), Uploads(disk_with(tmp_path / "server"))
     (task,) = (await project.ask("a")).tasks
-    application = project_site(project.server, files, replies.Project("", 0), {"key": "a"})
+    application = project_site(
+        project.server,
+        files,
+        replies.Project("", 0),
+        {"key": experiment([{"name": "a"}, {"name": "b"}]).topology.clients[0]},
+    )
     async with listening(application, "127.0.0.1", 0) as port:
         disk = disk_with(tmp_path / "a", **{f"{task.name}_0": b"<data>\n" * 30_000, "x_0": b"x"})
         address = replies.Project(f"http://127.0.0.1:{port}/", 0)
@@ -78,6 +84,7 @@ class Mapper:
         self.disk = disk_with(tmp_path / "mapper", output=b"word\t1\n", private=b"secret")
         self.serve = Transport(replies.Project("", 0), "", self.peer.address, self.disk).serve
         self.discard, self.reasons = self.disk.discard, []
+        self.saved, self.save = Saved(), lambda: None
 
     def record(self, event, reason, **fields):
         self.reasons.append(reason)

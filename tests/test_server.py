@@ -44,7 +44,7 @@ class Project:
         return self
 
     def ask(self, node, wanted=1, memory=None, plain=False, **more):
-        host = Host(node, 1, 1, 1.0, memory, None if plain else f"{node}:1")
+        host = Host(node, 9, 9, 1.0, memory, None if plain else f"{node}:1")
         return self.server.handle(WorkRequest(host, wanted, **more))
 
     def report(self, node, tasks, lie="", **more):

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from testbed.boinc.messages import File, Report
-from testbed.boinc.workunit import OUTSTANDING, Rules, State, Work, WorkUnit
+from testbed.boinc.workunit import OUTSTANDING, Rules, Serial, State, Work, WorkUnit
 
 
 def new_unit(replicas=2, quorum=2, max_errors=3, max_replicas=10, nodes=20):
     return WorkUnit(
-        (0, 0), 0, "map", 0, Rules(replicas, quorum, max_errors, max_replicas, nodes), Work()
+        Serial(0), 0, "map", 0, Rules(replicas, quorum, max_errors, max_replicas, nodes), Work()
     )
 
 

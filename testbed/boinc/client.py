@@ -31,11 +31,10 @@ class Client:
         self._hosting = Hosting(node.name, settings.hosting_timeout, world, self._group)
         self._free_slots = list(range(node.slots))
         self._slots = asyncio.Semaphore(node.slots)
-        self._programs: set[File] = set()
+        self._programs, self._reports = world.saved.programs, world.saved.reports
         self._fetching_program = asyncio.Lock()
         self._held: dict[str, tuple[Task, asyncio.Task[None]]] = {}
         self._started: set[str] = set()
-        self._reports: dict[str, Report] = {}  # not yet acknowledged
         self._idle: asyncio.Timeout | None = None
 
     async def run(self) -> None:
@@ -43,6 +42,7 @@ class Client:
         empty_replies = 0
         try:
             async with self._group:
+                self._hosting.resume()
                 while True:
                     reply = await self._ask()
                     self._obey(reply)
@@ -90,6 +90,8 @@ class Client:
     def _obey(self, reply: WorkReply) -> None:
         for name in reply.acknowledged:
             self._reports.pop(name, None)
+        if reply.acknowledged:
+            self._world.save()
         for task in reply.tasks:
             if task.name not in self._held and task.name not in self._reports:
                 self._held[task.name] = task, self._group.create_task(self._work(task))
@@ -109,8 +111,9 @@ class Client:
                 if task.program not in self._programs:
                     await fetch.program()
                     self._programs.add(task.program)
-            await fetch.inputs(self._random)
-            report = await self._compute(task)
+                    self._world.save()
+            missing = await fetch.inputs(self._random)
+            report = Report(task.name, missing=missing) if missing else await self._compute(task)
             if report.outputs:
                 await self._deliver(task, report.outputs)
         except Refused as refusal:
@@ -132,13 +135,13 @@ class Client:
                 self._world.record(f"{task.stage}_finished", **where, slot=slot)
 
     async def _deliver(self, task: Task, outputs: tuple[File, ...]) -> None:
-        began, size = round(self._world.now(), 6), sum(file.size for file in outputs)
-        await persistently(lambda: self._world.upload(outputs))
-        self._world.record(
-            "uploaded", node=self._host.name, task=task.name, bytes=size, began=began
-        )
+        if task.uploads:
+            began, size = round(self._world.now(), 6), sum([file.size for file in outputs])
+            await persistently(lambda: self._world.upload(outputs))
+            where = {"node": self._host.name, "task": task.name}
+            self._world.record("uploaded", **where, bytes=size, began=began)
         if self._uses_peers and task.stage == "map":
-            self._hosting.offer(task.job, outputs)
+            self._hosting.offer(task.job, outputs, only_copy=not task.uploads)
         else:
             self._world.discard(outputs)
 
@@ -146,5 +149,6 @@ class Client:
         del self._held[report.task]
         self._started.discard(report.task)
         self._reports[report.task] = report
+        self._world.save()
         if self._idle and not self._idle.expired():
             self._idle.reschedule(0)

@@ -39,6 +39,13 @@ class Disk:
             self.path(wanted).unlink(missing_ok=True)
             self.path(wanted).hardlink_to(self.path(own))
 
+    def falsify(self, report: Report, lie: str) -> Report:
+        """Add a well-formed but wrong line to each output."""
+        for file in report.outputs:
+            with self.path(file).open("ab") as output:
+                output.write(f"{lie}\t1\n".encode())
+        return report._replace(outputs=tuple(self.file(file.name) for file in report.outputs))
+
     def discard(self, files: Iterable[File]) -> None:
         for file in files:
             self.path(file).unlink(missing_ok=True)

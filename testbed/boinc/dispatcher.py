@@ -1,18 +1,28 @@
 """Between the server and its policy: shows the policy its view, and carries out its actions."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, cast
 
 from testbed.boinc.cutting import cut
 from testbed.boinc.ledger import Ledger
-from testbed.boinc.messages import Host
+from testbed.boinc.messages import File, Host, Peer
 from testbed.boinc.roster import PowerStack, Volunteer, WaitingRoom
 from testbed.boinc.workunit import Replica, WorkUnit
 from testbed.boinc.world import ServerWorld
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
-from testbed.scheduling.policy import Assign, Changes, Policy, Split, Switch, WakeAt
+from testbed.scheduling.policy import (
+    Assign,
+    Changes,
+    Duplicate,
+    Policy,
+    Split,
+    Switch,
+    Unit,
+    WakeAt,
+    Worker,
+)
 
 
 class PolicyError(Exception):
@@ -40,6 +50,7 @@ class Dispatcher:
         self._reported: list[Replica] = []
         self._alarm: asyncio.TimerHandle | None = None
         self._not_before = 0.0
+        self._shuffle = experiment.random("holders").shuffle
         self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
         server, *clients = experiment.topology.everyone
         self.server = self._enrol(server, PowerStack(0))
@@ -53,6 +64,22 @@ class Dispatcher:
     def now(self) -> float:
         # A timer can fire a rounding error early, and a policy must see its time come.
         return max(self._world.now(), self._not_before)
+
+    @property
+    def backlog(self) -> int:
+        return self._ledger.backlog
+
+    def can_split(self, units: Sequence[Unit]) -> bool:
+        return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
+
+    def holders(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
+        """Shuffled, so that no one mapper is asked first by every reducer."""
+        peers = {copy.node: copy.holder for copy in source.holders() if copy.holder}
+        nodes: list[Worker] = [self.nodes[name] for name in peers]
+        self._shuffle(nodes)
+        return tuple(
+            [peers[n.name] for n in self._policy.order_holders(source.job, file.size, nodes)]
+        )
 
     def pending(self) -> Iterator[WorkUnit]:
         return self._ledger.pending()
@@ -78,6 +105,10 @@ class Dispatcher:
         for action in self._policy.decide(self, changes):
             match action:
                 case Assign(WorkUnit() as unit, Volunteer() as node):
+                    _require(unit.unsent > 0, f"{unit.name} has no unsent replica")
+                    sent.append(self._assign(unit, node))
+                case Duplicate(WorkUnit() as unit, Volunteer() as node):
+                    _require(unit.can_duplicate, f"{unit.name} is decided or at `max_replicas`")
                     sent.append(self._assign(unit, node))
                 case Split(units, pieces):
                     self._split([unit for unit in units if isinstance(unit, WorkUnit)], pieces)
@@ -90,16 +121,23 @@ class Dispatcher:
         self._set_alarm(min(alarms, default=None))
         return sent
 
+    def close(self) -> None:
+        for timer in self._alarm, *(stack.wakes for stack in self.stacks):
+            if timer:
+                timer.cancel()
+
+    def announce_stacks(self) -> None:
+        """A restarted server does not know which were off, so all come on."""
+        for stack in self.stacks:
+            self._enter(stack, "on")
+
     def _enrol(self, node: Node, stack: PowerStack) -> Volunteer:
         host = Host(node.name, node.cores, node.slots, node.speed, node.memory, address=None)
         stack.nodes.append(Volunteer(host, stack, self._experiment.random("rank", node.name)))
         return stack.nodes[-1]
 
     def _assign(self, unit: WorkUnit, node: Volunteer) -> Replica:
-        if not unit.unsent:
-            raise PolicyError(f"{unit.name} has no unsent replica")
-        if not node.can_take(unit):
-            raise PolicyError(f"{node.name} cannot take {unit.name}: ask `can_take` first")
+        _require(node.can_take(unit), f"{node.name} cannot take {unit.name}: ask `can_take` first")
         replica = self._ledger.send(unit, node.name, node.host.address, self.now)
         node.tasks[replica.name] = replica
         if node is not self.server:
@@ -108,8 +146,8 @@ class Dispatcher:
         return replica
 
     def _split(self, units: list[WorkUnit], pieces: int) -> None:
-        if not self._ledger.can_replace(units) or pieces < 1:
-            raise PolicyError("only consecutive whole maps of one job, none yet sent, can be cut")
+        rule = "only consecutive whole maps of one job, none yet sent, can be cut"
+        _require(self.can_split(units) and pieces > 0, rule)
         names = [f"{units[0].name}p{piece + 1}-input" for piece in range(pieces)]
         startup = self._ledger.jobs[units[0].job].plan.startup
         self._ledger.replace(units, cut([unit.work for unit in units], names, startup, self._world))
@@ -152,3 +190,8 @@ class Dispatcher:
             self._alarm.cancel()
         later = asyncio.get_running_loop().call_later
         self._alarm = None if time is None else later(time - self._world.now(), ring, time)
+
+
+def _require(holds: bool, rule: str) -> None:
+    if not holds:
+        raise PolicyError(rule)

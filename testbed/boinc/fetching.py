@@ -37,42 +37,55 @@ class Fetch:
         self._hosting = hosting
         self._world = world
         self._peer_failures = 0
+        self._silent: set[Peer] = set()
+        self._missing: list[Input] = []
 
     async def program(self) -> None:
         await self._from_server(self._task.program)
 
-    async def inputs(self, random: Random) -> None:
+    async def inputs(self, random: Random) -> tuple[Input, ...]:
+        """Gives those that could not be had, which happens only if the server has no copy."""
         # In an order of its own, or all reducers would crowd the same mappers at each moment.
-        missing = list(self._task.inputs)
-        random.shuffle(missing)
-        lanes, queue = min(len(missing), self._settings.parallel_downloads), iter(missing)
-        if lanes == 1:
-            await self._lane(queue)
-            return
+        wanted = list(self._task.inputs)
+        random.shuffle(wanted)
+        lanes, queue = min(len(wanted), self._settings.parallel_downloads), iter(wanted)
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(lanes):
+                for _ in range(lanes - 1):
                     group.create_task(self._lane(queue))
+                await self._lane(queue)
         except* Refused as refusals:
             raise refusals.exceptions[0] from None
+        return tuple(self._missing)
 
     async def _lane(self, queue: Iterator[Input]) -> None:
-        for file, holders in queue:
-            if own := self._hosting.find(self._task.job, file.md5):
-                self._world.copy(own, file)
-                self._downloaded(file, self._node, self._world.now())
-            elif not await self._from_mappers(file, holders):
-                await self._from_server(file)
+        for wanted in queue:
+            if own := self._hosting.find(self._task.job, wanted.file.md5):
+                self._world.copy(own, wanted.file)
+                self._downloaded(wanted.file, self._node, self._world.now())
+            elif await self._from_mappers(wanted):
+                continue
+            elif not wanted.on_server:
+                self._missing.append(wanted)
+            else:
+                if wanted.holders:
+                    self._world.record("fell_back", node=self._node, file=wanted.file.name)
+                await self._from_server(wanted.file)
 
-    async def _from_mappers(self, file: File, holders: tuple[Peer, ...]) -> bool:
-        for peer in holders:
-            if self._peer_failures >= self._settings.peer_failures:
+    async def _from_mappers(self, wanted: Input) -> bool:
+        for peer in wanted.holders:
+            if wanted.on_server and self._peer_failures >= self._settings.peer_failures:
                 break
+            # With no limit on failures, a silent peer must not cost a timeout for every file.
+            if peer.name == self._node or (not wanted.on_server and peer in self._silent):
+                continue
             try:
-                await self._download(file, peer)
+                await self._download(wanted.file, peer)
                 return True
-            except (Unreachable, Refused):
+            except (Unreachable, Refused) as failure:
                 self._peer_failures += 1
+                if isinstance(failure, Unreachable):
+                    self._silent.add(peer)
         return False
 
     async def _from_server(self, file: File) -> None:

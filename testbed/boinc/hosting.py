@@ -12,7 +12,7 @@ class Hosting:
     def __init__(
         self, node: str, timeout: float, world: ClientWorld, group: asyncio.TaskGroup
     ) -> None:
-        self.jobs: dict[int, dict[str, File]] = {}  # each job's outputs, by hash
+        self.jobs = world.saved.outputs
         self._node = node
         self._timeout = timeout
         self._world = world
@@ -21,26 +21,34 @@ class Hosting:
         self._closed: set[int] = set()
         self._serving: asyncio.Task[None] | None = None
 
-    def offer(self, job: int, files: tuple[File, ...]) -> None:
-        if job in self._closed:
+    def resume(self) -> None:
+        """Offer again what a restarted client finds on its disk."""
+        for job in self.jobs:
+            self.offer(job, ())
+
+    def offer(self, job: int, files: tuple[File, ...], only_copy: bool = False) -> None:
+        """After its timeout a job stays closed, unless the server has no copy of the files."""
+        if job in self._closed and not only_copy:
             return
-        if job not in self.jobs:
-            self.jobs[job] = {}
+        if job not in self._timers:
             later = asyncio.get_running_loop().call_later
             self._timers[job] = later(self._timeout, self.stop, job, "timeout")
-        self.jobs[job].update({file.md5: file for file in files})
+        self.jobs.setdefault(job, {}).update({file.md5: file for file in files})
         self._serving = self._serving or self._group.create_task(self._world.serve(self.find))
 
     def find(self, job: int, md5: str) -> File | None:
         return self.jobs[job].get(md5) if job in self.jobs else None
 
     def stop(self, job: int, reason: str) -> None:
-        if (files := self.jobs.pop(job, None)) is None:
+        if job not in self._timers:
             return
         self._closed.add(job)
         self._timers.pop(job).cancel()
-        self._world.discard(files.values())
+        if reason != "shutdown":
+            files = self.jobs.pop(job)
+            self._world.save()
+            self._world.discard(files.values())
         self._world.record("hosting_stopped", node=self._node, job=job, reason=reason)
-        if self._serving and not self.jobs:
+        if self._serving and not self._timers:
             self._serving.cancel()
             self._serving = None

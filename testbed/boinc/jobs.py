@@ -45,6 +45,10 @@ class Job:
     def next_stage(self) -> str | None:
         return next((stage for stage in self.plan.stages if stage not in self.stages), None)
 
+    def units(self) -> list[WorkUnit]:
+        originals = [unit for units in self.stages.values() for unit in units]
+        return originals + [repeat for unit in originals for repeat in unit.repeats]
+
     def accepted(self, stage: str) -> list[tuple[File, ...]]:
         """The canonical outputs of each unit of a stage that is complete."""
         return [unit.canonical.outputs for unit in self.stages[stage] if unit.canonical]

@@ -1,5 +1,6 @@
 """What clients and the server tell each other. `wire` turns these into BOINC's XML."""
 
+from hashlib import md5
 from typing import NamedTuple
 
 
@@ -11,14 +12,20 @@ class File(NamedTuple):
     md5: str
 
 
+def digest(files: tuple[File, ...]) -> str:
+    """One short hash for a task's outputs together."""
+    return md5("/".join([file.md5 for file in files]).encode()).hexdigest()[:16]
+
+
 class Peer(NamedTuple):
     name: str
     address: str
 
 
 class Input(NamedTuple):
-    file: File  # the server's own copy
+    file: File
     holders: tuple[Peer, ...] = ()  # mappers to try first, in this order
+    on_server: bool = True
 
 
 class Burn(NamedTuple):
@@ -26,6 +33,7 @@ class Burn(NamedTuple):
 
     phases: tuple[tuple[float, float], ...]  # seconds on a core of speed 1, and how busy it is
     output_bytes: int  # in each file
+    label: str  # begins each file, so that the outputs of different work have different hashes
 
 
 class Task(NamedTuple):
@@ -41,6 +49,7 @@ class Task(NamedTuple):
     memory: int
     deadline: float
     burn: Burn | None = None
+    uploads: bool = True  # otherwise its outputs stay on the node, and only their hashes are sent
 
 
 def output_names(task: str, count: int) -> list[str]:
@@ -52,6 +61,7 @@ class Report(NamedTuple):
     outputs: tuple[File, ...] = ()
     error: str | None = None  # for a failed program, its standard error
     aborted: bool = False  # dropped at the server's request, which is no error
+    missing: tuple[Input, ...] = ()  # inputs that none of these holders gave; the task is put off
 
 
 class Host(NamedTuple):

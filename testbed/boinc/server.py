@@ -11,17 +11,19 @@ from collections.abc import Sequence
 from testbed.boinc.dispatcher import Dispatcher
 from testbed.boinc.jobs import Agenda
 from testbed.boinc.ledger import Ledger
-from testbed.boinc.messages import Report, WorkReply, WorkRequest
+from testbed.boinc.messages import File, Peer, Report, WorkReply, WorkRequest
 from testbed.boinc.roster import Volunteer
 from testbed.boinc.store import Store
-from testbed.boinc.workunit import OUTSTANDING, Replica, State
-from testbed.boinc.world import ServerWorld
+from testbed.boinc.workunit import OUTSTANDING, Replica, State, WorkUnit
+from testbed.boinc.world import ServerWorld, Unreachable
 from testbed.experiment import Experiment
 from testbed.experiment.topology import SERVER
 from testbed.scheduling import make_policy
 
 # A client hangs up in order to report. One that is not back after so long has gone away.
 _AWAY_SECONDS = 10
+# A late replica is given up after this many deadlines, so that no job waits for ever.
+_DEADLINES_OF_GRACE = 10
 
 
 class Server:
@@ -30,7 +32,6 @@ class Server:
     ) -> None:
         self._experiment = experiment
         self._plans = agenda.plans
-        self._store = store
         self._world = world
         self._loop = asyncio.get_running_loop()
         self._ledger = ledger = Ledger(experiment, agenda.plans, store, world.record)
@@ -39,6 +40,7 @@ class Server:
         self._absent = set(self._dispatcher.nodes)
         self._listeners: dict[int, dict[str, Volunteer]] = {}  # who has worked on each job
         self._timers: dict[Replica | Volunteer, asyncio.TimerHandle] = {}
+        self._put_off: dict[Replica, None] = {}  # reduces that wait for a lost map output
         self._own_tasks: asyncio.Queue[Replica] = asyncio.Queue()
         self._unfinished = len(self._plans) - sum(job.ended for job in ledger.jobs.values())
         self._everyone_joined = asyncio.Event()
@@ -47,11 +49,14 @@ class Server:
             if replica.state in OUTSTANDING:
                 self._node(replica).tasks[replica.name] = replica
                 self._follow(replica)
+        if ledger.jobs and experiment.scheduler.scaling:
+            self._dispatcher.announce_stacks()
+
+    async def joined(self) -> None:
+        await self._everyone_joined.wait()
 
     async def run(self) -> None:
-        """Submit the jobs once every node can work, and return when they have all ended."""
-        if not self._ledger.jobs:
-            await self._everyone_joined.wait()
+        """Submit the jobs, and return when they have all ended."""
         start = min((job.submitted for job in self._ledger.jobs.values()), default=self._now())
         timeout = self._experiment.timeout
         try:
@@ -67,13 +72,35 @@ class Server:
         except TimeoutError:
             self.give_up(f"The timeout of {timeout:g} s passed.")
 
+    def close(self) -> None:
+        """Stop at once, as if the process were killed."""
+        self._ended.cancel()
+        self._dispatcher.close()
+        for timer in self._timers.values():
+            timer.cancel()
+        for node in self._dispatcher.nodes.values():
+            request, node.open_request = node.open_request, None
+            if request and not request[1].done():
+                request[1].set_exception(Unreachable("the connection was reset"))
+
     def give_up(self, reason: str) -> None:
         """End the run, naming what its jobs wait for."""
-        waiting = self._ledger.undecided()
-        lines = [f"  {unit.name} waits for {unit.awaited()}" for unit in waiting[:10]]
-        if len(waiting) > len(lines):
-            lines.append(f"  and {len(waiting) - len(lines)} more units")
-        self._world.record("run_stopped", cause="\n".join([reason, *lines]))
+        self._world.record("run_stopped", cause=f"{reason}{_waits(self._ledger.undecided())}")
+
+    def hopeless(self, gone: set[str]) -> str | None:
+        """Why some job can never finish without these nodes, if that is so."""
+        left = [node for node in self._experiment.topology.clients if node.name not in gone]
+        stuck = [
+            unit
+            for unit in self._ledger.undecided()
+            if not unit.can_do_without(gone, (n.name for n in left if n.fits(unit.rules.memory)))
+        ]
+        names = ", ".join(sorted(gone)[:10])
+        return (
+            f"without {names}, too few nodes are left for a quorum.{_waits(stuck)}"
+            if stuck
+            else None
+        )
 
     async def handle(self, request: WorkRequest) -> WorkReply:
         node = self._dispatcher.nodes[request.host.name]
@@ -81,7 +108,8 @@ class Server:
         for report in request.reports:
             self._accept(node, report)
         undelivered = len(node.tasks.keys() - request.holding)
-        node.wanted = max(0, request.wanted - undelivered)
+        capacity = node.slots + self._experiment.boinc.buffer - len(request.holding)
+        node.wanted = max(0, min(request.wanted, capacity) - undelivered)
         reply = asyncio.Future[WorkReply]()
         node.open_request = request, reply
         self._dispatcher.changed(node)
@@ -113,7 +141,7 @@ class Server:
     async def _keep_house(self, slot: int) -> None:
         """Run the set-up and clean-up tasks that the policy keeps on the server."""
         while True:
-            task = self._ledger.describe(await self._own_tasks.get(), with_holders=False)
+            task = self._ledger.describe(await self._own_tasks.get(), _no_holders)
             where = {"node": SERVER, "job": task.job, "unit": task.unit, "task": task.name}
             self._world.record(f"{task.stage}_started", **where, slot=slot)
             report = await self._world.compute(task, slot)
@@ -145,26 +173,28 @@ class Server:
         if (replica := node.tasks.pop(report.task, None)) is None:
             return
         self._cancel_timer(replica)
+        self._dispatcher.reported(replica)
+        if report.missing:
+            self._put_off[replica] = None
+            self._ledger.lose(replica.unit, report.missing)
+            return
         if report.error is None and not report.aborted and not self._uploaded(replica, report):
             report = Report(report.task, error="The reported outputs are not those uploaded.")
         self._ledger.accept(replica, report)
-        self._dispatcher.reported(replica)
 
     def _uploaded(self, replica: Replica, report: Report) -> bool:
         complete = [file.name for file in report.outputs] == self._ledger.output_names(replica)
-        return complete and all(map(self._world.holds, report.outputs))
+        checked = report.outputs if self._ledger.is_uploaded(replica.unit) else ()
+        return complete and all(map(self._world.holds, checked))
 
     def _schedule(self, *owed_a_reply: Volunteer) -> None:
         """Let the policy act, commit, and only then tell anyone."""
-        if self._ended.done():
-            sent = []
-        else:
-            try:
-                sent = self._dispatcher.decide()
-            except Exception as error:  # in a timer or a request's handler it would be lost
-                self._ended.set_exception(error)
-                return
-        self._store.commit()
+        sent = self._resume_reduces()
+        try:
+            sent += [] if self._ended.done() else self._dispatcher.decide()
+        except Exception as error:  # in a timer or a request's handler it would be lost
+            self._ended.set_exception(error)
+        self._ledger.commit()
         to_answer = dict.fromkeys([*owed_a_reply, *map(self._node, sent)])
         for replica in sent:
             self._follow(replica)
@@ -176,14 +206,31 @@ class Server:
         for node in to_answer:
             self._answer(node)
 
+    def _resume_reduces(self) -> list[Replica]:
+        """Send a reduce that was put off to its node again, once each input has a holder."""
+        resumed = []
+        for replica in list(self._put_off):
+            if replica.unit.decided:
+                del self._put_off[replica]
+                self._ledger.accept(replica, Report(replica.name, aborted=True))
+            elif self._ledger.has_holders(replica.unit):
+                del self._put_off[replica]
+                self._ledger.renew(replica, self._now())
+                node = self._node(replica)
+                node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
+                self._dispatcher.changed(node)
+                resumed.append(replica)
+        return resumed
+
     def _answer(self, node: Volunteer) -> None:
         if node.open_request is None or node.open_request[1].done():
             return
         (request, reply), node.open_request = node.open_request, None
         self._dispatcher.changed(node)
-        held, uses_peers = set(request.holding), node.host.address is not None
+        held = set(request.holding)
+        holders = self._dispatcher.holders if node.host.address else _no_holders
         tasks = [
-            self._ledger.describe(replica, uses_peers)
+            self._ledger.describe(replica, holders)
             for replica in node.tasks.values()
             if replica.name not in held
         ]
@@ -196,11 +243,20 @@ class Server:
         """Watch an outstanding replica's deadline, and run it if it is the server's own."""
 
         def expire() -> None:
-            self._ledger.expire(replica)
+            if replica.state is State.SENT:
+                self._ledger.expire(replica)
+                watch()
+            else:
+                self._accept(node := self._node(replica), Report(replica.name, aborted=True))
+                self._dispatcher.changed(node)
             self._schedule()
 
-        if replica.state is State.SENT:
-            self._timers[replica] = self._loop.call_later(replica.deadline - self._now(), expire)
+        def watch() -> None:
+            grace = self._experiment.boinc.deadline * (_DEADLINES_OF_GRACE - 1)
+            due = replica.deadline + grace * (replica.state is State.LATE)
+            self._timers[replica] = self._loop.call_later(due - self._now(), expire)
+
+        watch()
         if replica.node == SERVER:
             self._own_tasks.put_nowait(replica)
 
@@ -216,3 +272,12 @@ class Server:
 
     def _now(self) -> float:
         return self._world.now()
+
+
+def _no_holders(source: WorkUnit, file: File) -> tuple[Peer, ...]:
+    return ()
+
+
+def _waits(units: list[WorkUnit]) -> str:
+    lines = [f"\n  {unit.name} waits for {unit.awaited()}" for unit in units[:10]]
+    return "".join(lines) + f"\n  and {len(units) - 10} more units" * (len(units) > 10)

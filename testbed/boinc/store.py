@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from testbed.boinc.messages import Burn, File, Peer
-from testbed.boinc.workunit import Replica, Rules, State, Work, WorkUnit
+from testbed.boinc.messages import Burn, File, Peer, digest
+from testbed.boinc.workunit import Replica, Rules, Serial, State, Work, WorkUnit
 
 # A killed process loses nothing without syncing, and the machine's own crash is not modelled.
 _SCHEMA = """
@@ -16,8 +16,8 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS job (id INTEGER PRIMARY KEY, submitted REAL, ended INTEGER);
 CREATE TABLE IF NOT EXISTS unit (
-    name TEXT PRIMARY KEY, serial INTEGER, piece INTEGER, job INTEGER, stage TEXT,
-    position INTEGER, work BLOB, canonical TEXT
+    name TEXT PRIMARY KEY, serial INTEGER, piece INTEGER, repeat INTEGER, job INTEGER,
+    stage TEXT, position INTEGER, work BLOB, canonical TEXT
 );
 CREATE TABLE IF NOT EXISTS replica (
     name TEXT PRIMARY KEY, unit TEXT, node TEXT, sent REAL, deadline REAL, address TEXT,
@@ -38,7 +38,7 @@ class Store:
         canonical = unit.canonical and unit.canonical.node
         place = unit.name, *unit.serial, unit.job, unit.stage, unit.position
         row = *place, to_json(unit.work), canonical
-        self._database.execute("REPLACE INTO unit VALUES (?,?,?,?,?,?,?,?)", row)
+        self._database.execute("REPLACE INTO unit VALUES (?,?,?,?,?,?,?,?,?)", row)
 
     def delete_unit(self, unit: WorkUnit) -> None:
         self._database.execute("DELETE FROM unit WHERE name = ?", (unit.name,))
@@ -56,6 +56,9 @@ class Store:
         outcome = replica.state.value, to_json(replica.outputs), replica.error
         self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?)", sent + outcome)
 
+    def close(self) -> None:
+        self._database.close()
+
     def commit(self) -> None:
         self._database.commit()
 
@@ -69,18 +72,21 @@ class Store:
         replicas: dict[str, list[tuple[Any, ...]]] = {}
         for row in self._database.execute("SELECT * FROM replica ORDER BY deadline, name"):
             replicas.setdefault(row[1], []).append(row)
-        rows = self._database.execute("SELECT * FROM unit ORDER BY serial, piece").fetchall()
-        for key, serial, piece, job, stage, position, work, canonical in rows:
-            unit = WorkUnit((serial, piece), job, stage, position, rules(job, stage), _work(work))
+        rows = self._database.execute(
+            "SELECT * FROM unit ORDER BY serial, piece, repeat"
+        ).fetchall()
+        for key, *serial, job, stage, position, work, canonical in rows:
+            unit = WorkUnit(Serial(*serial), job, stage, position, rules(job, stage), _work(work))
             for name, _, node, *times, address, state, outputs, error in replicas.get(key, []):
                 replica = unit.replicas[node] = Replica(name, unit, node, *times)
                 replica.holder = Peer(node, address) if address else None
                 replica.state, replica.error = State(state), error
                 replica.outputs = tuple(File(*file) for file in from_json(outputs))
+                replica.digest = digest(replica.outputs)
             unit.canonical = unit.replicas.get(canonical)
             yield unit
 
 
 def _work(stored: bytes) -> Work:
     file, burn = from_json(stored)
-    return Work(file and File(*file), burn and Burn(tuple(map(tuple, burn[0])), burn[1]))
+    return Work(file and File(*file), burn and Burn(tuple(map(tuple, burn[0])), *burn[1:]))

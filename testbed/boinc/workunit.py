@@ -9,11 +9,13 @@ Unsent replicas are not objects. Their number follows from the rest, so reissue 
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
-from testbed.boinc.messages import Burn, File, Peer, Report
+from testbed.boinc.messages import Burn, File, Peer, Report, digest
 
 
 class State(StrEnum):
@@ -27,6 +29,14 @@ class State(StrEnum):
 
 
 OUTSTANDING = (State.SENT, State.LATE)
+
+
+class Serial(NamedTuple):
+    """A unit's place in the queue. Pieces and repeats keep that of the unit that they came from."""
+
+    number: int
+    piece: int = 0
+    repeat: int = 0
 
 
 class Work(NamedTuple):
@@ -56,15 +66,12 @@ class Replica:
     state: State = State.SENT
     outputs: tuple[File, ...] = ()
     error: str | None = None
-
-    @property
-    def hashes(self) -> tuple[str, ...]:
-        return tuple([file.md5 for file in self.outputs])
+    digest: str = ""  # of its outputs
 
 
 @dataclass(slots=True, eq=False)
 class WorkUnit:
-    serial: tuple[int, int]  # order of creation; a piece keeps its block's place, and adds its own
+    serial: Serial
     job: int
     stage: str
     position: int
@@ -73,11 +80,15 @@ class WorkUnit:
     replicas: dict[str, Replica] = field(default_factory=dict)  # by node
     canonical: Replica | None = None
     abandoned: bool = False  # its job failed, or it was cut into pieces
+    # A map whose output is lost is computed again, as a unit that must match the original.
+    original: "WorkUnit | None" = None
+    repeats: tuple["WorkUnit", ...] = ()
+    name: str = field(init=False)
 
-    @property
-    def name(self) -> str:
-        piece = f"p{self.serial[1]}" if self.serial[1] else ""
-        return f"job{self.job}-{self.stage}{self.position}{piece}"
+    def __post_init__(self) -> None:
+        _, piece, repeat = self.serial
+        suffix = f"p{piece}" * bool(piece) + f"r{repeat}" * bool(repeat)
+        self.name = f"job{self.job}-{self.stage}{self.position}{suffix}"
 
     @property
     def decided(self) -> bool:
@@ -87,10 +98,20 @@ class WorkUnit:
     def unsent(self) -> int:
         if self.decided:
             return 0
-        sent, returned = len(self.having(State.SENT)), len(self.having(State.RETURNED))
+        states = [replica.state for replica in self.replicas.values()]
+        sent, returned = states.count(State.SENT), states.count(State.RETURNED)
         to_agree = self.rules.quorum - (len(self._majority()) if returned else 0)
         wanted = max(self.rules.replicas - returned, to_agree) - sent
         return max(0, min(wanted, self._spare))
+
+    @property
+    def can_duplicate(self) -> bool:
+        return not self.decided and self._spare > 0
+
+    def holders(self) -> list[Replica]:
+        """The valid copies that are served, as far as the server knows."""
+        copies = (replica for unit in (self, *self.repeats) for replica in unit.replicas.values())
+        return [replica for replica in copies if replica.holder and replica.state is State.VALID]
 
     def having(self, *states: State) -> list[Replica]:
         return [replica for replica in self.replicas.values() if replica.state in states]
@@ -111,16 +132,19 @@ class WorkUnit:
             replica.state, replica.error = State.FAILED, report.error
         else:
             replica.state, replica.outputs = State.RETURNED, report.outputs
+            replica.digest = digest(report.outputs)
 
     def validate(self) -> list[Replica]:
         """Judge the returned replicas if a quorum allows, and give those that were judged."""
-        if self.canonical is None:
+        right = (self.original or self).canonical
+        if right is None:
             if len(majority := self._majority()) < self.rules.quorum:
                 return []
-            self.canonical = majority[0]
-        judged, right = self.having(State.RETURNED), self.canonical.hashes
+            right = majority[0]
+        judged = self.having(State.RETURNED)
         for replica in judged:
-            replica.state = State.VALID if replica.hashes == right else State.INVALID
+            replica.state = State.VALID if replica.digest == right.digest else State.INVALID
+        self.canonical = self.canonical or next(iter(self.having(State.VALID)), None)
         return judged
 
     def failure(self) -> str | None:
@@ -134,13 +158,19 @@ class WorkUnit:
         if failed:
             nodes = ", ".join(replica.node for replica in failed)
             return f"{self.name} failed on {nodes}:\n{failed[-1].error}"
-        returned = len(self.having(State.RETURNED))
+        returned = len(self.having(State.RETURNED, State.INVALID))
         cause = (
-            f"its {returned} results disagree. A job must give the same output every time"
+            f"its {returned} results disagree. Nodes lie, or the job gives another output each time"
             if returned > agreeing
             else "its other replicas missed the deadline. Raise `boinc.deadline`"
         )
         return f"{self.name} cannot reach a quorum of {self.rules.quorum}: {cause}."
+
+    def can_do_without(self, gone: set[str], others: Iterable[str]) -> bool:
+        """Whether a quorum is still possible. `others` are the rest of the nodes that fit it."""
+        coming = sum(replica.node not in gone for replica in self.having(*OUTSTANDING))
+        untried = islice((node for node in others if node not in self.replicas), self._spare)
+        return len(self._majority()) + coming + len(list(untried)) >= self.rules.quorum
 
     def awaited(self) -> str:
         waits = [
@@ -157,7 +187,7 @@ class WorkUnit:
         return min(self.rules.max_replicas, self.rules.candidates) - len(self.replicas)
 
     def _majority(self) -> list[Replica]:
-        groups: defaultdict[tuple[str, ...], list[Replica]] = defaultdict(list)
+        groups: defaultdict[str, list[Replica]] = defaultdict(list)
         for replica in self.having(State.RETURNED):
-            groups[replica.hashes].append(replica)
+            groups[replica.digest].append(replica)
         return max(groups.values(), key=len, default=[])

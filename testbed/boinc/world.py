@@ -5,6 +5,7 @@ disk lie below.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest
@@ -24,6 +25,15 @@ class Unreachable(Exception):
 
 class Refused(Exception):
     """The other side answered no. Trying again will not work."""
+
+
+@dataclass
+class Saved:
+    """What a client keeps on its disk, and finds there again after a restart."""
+
+    programs: set[File] = field(default_factory=set)
+    outputs: dict[int, dict[str, File]] = field(default_factory=dict)  # by job and hash
+    reports: dict[str, Report] = field(default_factory=dict)  # not yet acknowledged
 
 
 class World(Protocol):
@@ -48,6 +58,12 @@ class ServerWorld(World, Protocol):
 
 
 class ClientWorld(World, Protocol):
+    @property
+    def saved(self) -> Saved: ...
+
+    def save(self) -> None:
+        """Make the changes to `saved` last."""
+
     async def call(self, request: WorkRequest) -> WorkReply: ...
 
     async def download(self, file: File, job: int, peer: Peer | None) -> str:

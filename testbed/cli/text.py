@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from testbed.boinc.disk import Disk
 from testbed.experiment import Experiment
 from testbed.experiment.power import Power
+from testbed.results.checks import OUTPUT
 from testbed.results.summary import Summary
 from testbed.staging import Staged
 from testbed.staging.advice import advice
@@ -37,9 +38,7 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
         rows.append(("server", f"sent {sent}, received {received}"))
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
         rows += power_rows(experiment.power, summary["power"])
-    for check in summary["checks"]:
-        label = "output" if check["name"].startswith("output") else "check"
-        rows.append((label, f"{'ok' if check['passed'] else 'FAILED'}: {check['detail']}"))
+    rows += _fault_rows(summary) + _check_rows(summary["checks"])
     if summary["status"] == "succeeded" and not summary["output_checked"]:
         rows.append(("output", "not checked: a modelled job has no data"))
     if any(cost["source"] == "guessed" for cost in summary["costs"]):
@@ -77,6 +76,34 @@ def power_rows(
 
 def table(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"  {label:<13} {text}" for label, text in rows)
+
+
+def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
+    rows = []
+    for fault in summary["faults"]:
+        nodes = ", ".join(fault["nodes"][:6]) + "…" * (len(fault["nodes"]) > 6)
+        if fault["fired"]:
+            moment = max(0, fault["time"] - (summary["setup_seconds"] or fault["time"]))
+            rows.append(("fault", f"{fault['kind']} of {nodes} at {moment:.1f} s"))
+    if rows or summary["reissues"] or summary["server_fallbacks"]:
+        share = summary["wasted_cpu_seconds"] / (summary["cpu_seconds"] or 1)
+        counts = (
+            _count(summary["reissues"], "reissue"),
+            _count(summary["server_fallbacks"], "fallback"),
+        )
+        rows.append(
+            ("recovery", f"{counts[0]}, {counts[1]} to the server, {share:.0%} of CPU wasted")
+        )
+    return rows
+
+
+def _check_rows(checks: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    rows = [
+        ("FAILED", f"{each['name']}: {each['detail']}") for each in checks if not each["passed"]
+    ]
+    rows += [("checks", f"all {len(checks)} hold")] if checks and not rows else []
+    right = (each for each in checks if each["passed"] and each["name"] == OUTPUT)
+    return rows + [("output", f"right: {each['detail']}") for each in right]
 
 
 def _response_rows(summary: Summary) -> list[tuple[str, str]]:

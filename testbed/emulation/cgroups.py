@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from testbed.errors import CannotEmulate
+from testbed.experiment.schema import LEAST_CORE_SHARE
 
 _MOUNT = Path("/sys/fs/cgroup")
 # A short period spreads a task's work evenly over time, which keeps the meter quiet.
@@ -58,17 +59,21 @@ class Cgroups:
 
     def limit(self, core_share: float, cores: int) -> None:
         """Give each slot `core_share` of a real core, and all of them together `cores` of those."""
+        core_share = max(core_share, LEAST_CORE_SHARE)
         period = max(_PERIOD_MICROSECONDS, round(_LEAST_QUOTA_MICROSECONDS / core_share))
         quota = max(_LEAST_QUOTA_MICROSECONDS, round(period * core_share))
+        slots = [self._limits / "slots" / str(slot) for slot in range(len(self.slots))]
+        for slot in slots:  # v1 refuses a parent's limit that is below a child's
+            self._set_quota(slot, "max" if self._v2 else -1, period)
         self._set_quota(self._limits / "slots", quota * cores, period)
-        for slot in range(len(self.slots)):
-            self._set_quota(self._limits / "slots" / str(slot), quota, period)
+        for slot in slots:
+            self._set_quota(slot, quota, period)
 
     def counters(self) -> tuple["CpuCounter", "CpuCounter"]:
         """The CPU time of the tasks, and of the whole container."""
         return CpuCounter(self._usage / "slots", self._v2), CpuCounter(self._usage, self._v2)
 
-    def _set_quota(self, cgroup: Path, quota: int, period: int) -> None:
+    def _set_quota(self, cgroup: Path, quota: int | str, period: int) -> None:
         v1 = {"cpu.cfs_period_us": str(period), "cpu.cfs_quota_us": str(quota)}
         for name, value in ({"cpu.max": f"{quota} {period}"} if self._v2 else v1).items():
             (cgroup / name).write_text(value)

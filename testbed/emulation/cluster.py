@@ -1,18 +1,22 @@
-"""Builds a run's cluster and runs the experiment on it."""
+"""An emulated run's server and nodes, which can be started, killed and changed."""
 
+import asyncio
 import secrets
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayError
 
 from testbed.boinc.wire.replies import Project
-from testbed.emulation import actors
+from testbed.boinc.wire.signing import SigningKey
+from testbed.emulation import actors, worlds
 from testbed.emulation.cgroups import Cgroups
-from testbed.emulation.containers import Containers
+from testbed.emulation.containers import Container, Containers
 from testbed.emulation.launcher import Orders
 from testbed.emulation.meter import Meter
 from testbed.emulation.network import CONGESTION_CONTROL, Network, control_address, data_address
@@ -20,122 +24,178 @@ from testbed.emulation.ray_workers import start_actor, start_ray
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
 from testbed.events import EventLog
-from testbed.experiment.topology import Node
+from testbed.experiment.topology import SERVER, Node
+from testbed.faults.conditions import Condition, Conduct, Cut
 from testbed.results.samples import SampleLog
 
 _START_SECONDS = 300
-_GRACE_SECONDS = 10  # for the server to notice its own timeout
 
 
 @dataclass
 class Member:
-    """A node that has its container, its links and its CPU limit."""
-
     number: int
-    node: Node
-    container_pid: int
-    cgroups: Cgroups
-    actor: Any = None
+    node: Node  # as it was built
+    authenticator: str = field(default_factory=lambda: secrets.token_hex(16))
+    container: Container = field(init=False)
+    cgroups: Cgroups = field(init=False)
+    actor: Any = None  # None while it is dead
 
 
-class Cluster:
+class EmulatedCluster:
     def __init__(self, workspace: Workspace, orders: Orders) -> None:
-        self._workspace = workspace
-        self._orders = orders
+        self._workspace, self._orders = workspace, orders
         self._experiment = experiment = orders.experiment
-        self._record = EventLog(orders.folder.events, self._now).record
+        nodes = experiment.topology.everyone
+        self._members = {node.name: Member(number, node) for number, node in enumerate(nodes)}
         self._containers = Containers(workspace.run_id, workspace.conductor_lock)
         self._network = Network(experiment)
-        self._meter = Meter(SampleLog(orders.folder.samples), self._network, self._now)
-        self._authenticators = {n.name: secrets.token_hex(16) for n in experiment.topology.clients}
-        project = Project(f"http://{data_address(0)}/", epoch=time.time() - self._now())
-        self._brief = actors.Brief(experiment, orders.origin, project)
+        self.record = EventLog(orders.folder.events, self.now).record
+        self.meter = Meter(SampleLog(orders.folder.samples), self._network, self.now)
+        key = SigningKey.generate() if any(node.client == "stock" for node in nodes) else None
+        project = Project(f"http://{data_address(0)}/", time.time() - self.now(), key)
+        self._brief = worlds.Brief(experiment, orders.origin, project)
+        self._submitting = asyncio.Event()
+        self._watchers: set[asyncio.Task[None]] = set()
+        self._lost: set[str] = set()  # died, but not by a fault of ours
 
-    def run(self) -> None:
-        self._record(
-            "network_built",
-            run=self._workspace.run_id,
-            delay=self._network.delay_method,
-            congestion_control=CONGESTION_CONTROL,
-        )
-        server, *clients = self._start()
-        with self._meter:
-            self._supervise(server, clients)
-            ray.wait(
-                [each.actor.stop.remote() for each in clients], num_returns=len(clients), timeout=2
-            )
+    def now(self) -> float:
+        return time.monotonic() - self._orders.origin
 
-    def _start(self) -> list[Member]:
-        nodes = self._experiment.topology.everyone
+    def build(self) -> None:
+        """Containers, links and limits, while Ray starts."""
+        how = {"delay": self._network.delay_method, "congestion_control": CONGESTION_CONTROL}
+        self.record("network_built", run=self._workspace.run_id, **how)
         self._workspace.ray.mkdir()
-        pool = ThreadPoolExecutor(4)
+        pool, members = ThreadPoolExecutor(4), self._members.values()
         try:
-            provided = pool.map(self._provide, range(len(nodes)), nodes)
+            provided = pool.map(self._provide, members, [member.node for member in members])
             start_ray(self._workspace.ray)  # in this thread: Ray's processes die with their starter
-            members = list(provided)
+            list(provided)
         finally:
             pool.shutdown(cancel_futures=True)
-        starting = [self._start_actor(member) for member in members]
-        try:
-            pids = ray.get(starting, timeout=_START_SECONDS)
-        except ray.exceptions.RayError as error:
-            raise CannotEmulate(f"Ray's actors did not start: {error}") from error
-        for member, pid in zip(members, pids, strict=True):
-            address = data_address(member.number)
-            self._record("node_started", node=member.node.name, address=address, pid=pid)
-        return members
 
-    def _provide(self, number: int, node: Node) -> Member:
-        workspace, folder = self._workspace, self._orders.folder
+    async def joined(self) -> None:
+        self.ended = asyncio.Future[None]()
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                server, *_ = members = self._members.values()
+                await asyncio.gather(*(self._start_actor(each, Conduct()) for each in members))
+                for member in members:
+                    self._set_to_work(member)
+                await server.actor.joined.remote()
+        except (RayError, TimeoutError) as error:
+            raise CannotEmulate(f"the nodes did not all start: {error or 'no answer'}") from error
+
+    async def work(self) -> None:
+        self._submitting.set()
+        await self.ended
+
+    def shut_down(self) -> None:
+        """Stop the clients, so that the meter's last sample covers all that they did."""
+        clients = [each.actor for each in self._members.values() if each.actor and each.number]
+        if stops := [actor.stop.remote() for actor in clients]:
+            ray.wait(stops, num_returns=len(stops), timeout=2)
+
+    async def change(self, before: Condition, after: Condition) -> None:
+        member = self._members[after.node.name]
+        if member.node.name in self._lost:
+            return
+        if not after.alive:
+            if before.alive:
+                member.actor = None
+                await asyncio.to_thread(member.container.kill)
+            return
+        if not before.alive:
+            await asyncio.to_thread(self._provide, member, after.node)
+            await self._start_actor(member, after.conduct)
+            self._set_to_work(member)
+            before = after._replace(paused=False)
+        if before.paused != after.paused:
+            await asyncio.to_thread(member.container.freeze, after.paused)
+        if before.node.speed != after.node.speed:
+            self._limit(member, after.node)
+        if (before.node.up, before.node.down) != (after.node.up, after.node.down):
+            await asyncio.to_thread(self._network.shape, member.number, after.node)
+        if before.conduct != after.conduct:
+            told = member.actor.behave.remote(after.conduct)
+            if not after.paused:  # or it hears when it wakes
+                await told
+
+    async def partition(self, cuts: list[Cut]) -> None:
+        numbered = [[[self._members[name].number for name in side] for side in cut] for cut in cuts]
+        await asyncio.to_thread(self._network.partition, numbered)
+
+    def wipe(self, node: str) -> None:
+        shutil.rmtree(self._workspace.disk(self._members[node].number), ignore_errors=True)
+
+    async def hopeless(self, gone: set[str]) -> str | None:
+        cause: str | None = None
+        with suppress(RayActorError):  # it may be killed as we ask
+            if server := self._members[SERVER].actor:
+                cause = await server.hopeless.remote(gone | self._lost)
+        return cause
+
+    def _provide(self, member: Member, node: Node) -> None:
+        """All that a node needs but its actor, at the start and after each death."""
+        workspace, folder, number = self._workspace, self._orders.folder, member.number
         workspace.disk(number).mkdir(exist_ok=True)
         folder.log(node.name).touch()
         writable = {
-            actors.DISK: workspace.disk(number),
-            actors.EVENTS: folder.events,
-            actors.LOG: folder.log(node.name),
+            worlds.DISK: workspace.disk(number),
+            worlds.EVENTS: folder.events,
+            worlds.LOG: folder.log(node.name),
             str(workspace.ray): workspace.ray,
         }
-        pid = self._containers.start(number, node.name, writable)
-        cgroups = Cgroups(pid)
-        cgroups.create_slots(node.slots)
-        cgroups.limit(node.speed * self._experiment.cpu_scale, node.cores)
-        self._network.attach(number, node, pid)
-        self._meter.add(number, node.name, cgroups)
-        return Member(number, node, pid, cgroups)
+        member.container = self._containers.start(node.name, writable)
+        member.cgroups = Cgroups(member.container.pid)
+        member.cgroups.create_slots(1 if node.client == "stock" else node.slots)
+        self._limit(member, node)
+        self._network.attach(number, node, member.container.pid)
+        self.meter.add(number, node.name, member.cgroups)
 
-    def _start_actor(self, member: Member) -> Any:
-        place = member.container_pid, control_address(member.number), member.cgroups
+    def _limit(self, member: Member, node: Node) -> None:
+        share, cores = node.speed * self._experiment.cpu_scale, node.cores
+        if node.client == "stock":  # it starts its own tasks, so they all share one slot
+            share, cores = share * min(cores, node.slots), 1
+        member.cgroups.limit(share, cores)
+
+    async def _start_actor(self, member: Member, conduct: Conduct) -> None:
+        place = member.container.pid, control_address(member.number), member.cgroups
         if member.node.client:
-            role = member.node, self._authenticators[member.node.name]
-            member.actor = start_actor(actors.ClientActor, *place, self._brief, *role)
+            kind = actors.StockActor if member.node.client == "stock" else actors.ClientActor
+            actor = start_actor(kind, *place, self._brief, member.node, member.authenticator)
         else:
-            accounts = {key: name for name, key in self._authenticators.items()}
-            agenda = self._orders.agenda
-            member.actor = start_actor(actors.ServerActor, *place, self._brief, agenda, accounts)
-        return member.actor.start.remote(data_address(member.number))
-
-    def _supervise(self, server: Member, clients: list[Member]) -> None:
-        """Return when the server does. A volunteer may die; that is BOINC's business."""
-        running = {member.actor.run.remote(): member for member in [server, *clients]}
-        timeout = self._experiment.timeout
-        last_moment = timeout and self._now() + timeout + _GRACE_SECONDS
-        while True:
-            ended, _ = ray.wait(
-                list(running), timeout=last_moment and max(0, last_moment - self._now())
+            accounts = {m.authenticator: m.node for m in self._members.values() if m.number}
+            actor = start_actor(
+                actors.ServerActor, *place, self._brief, self._orders.agenda, accounts
             )
-            if not ended:
-                self._record("run_stopped", cause="The server did not answer at the timeout.")
-                return
-            member = running.pop(ended[0])
-            try:
-                ray.get(ended[0])
-                return
-            except RayActorError:
-                self._record("node_lost", node=member.node.name)
-            if member is server or len(running) == 1:
-                lost = "The server" if member is server else "Every volunteer"
-                self._record("run_stopped", cause=f"{lost} died.")
-                return
+        pid = await actor.start.remote(address := data_address(member.number))
+        await actor.behave.remote(conduct)
+        member.actor = actor
+        self.record("node_started", node=member.node.name, address=address, pid=pid)
 
-    def _now(self) -> float:
-        return time.monotonic() - self._orders.origin
+    def _set_to_work(self, member: Member) -> None:
+        self._watchers.add(asyncio.create_task(self._watch(member, member.actor)))
+
+    async def _watch(self, member: Member, actor: Any) -> None:
+        """The run ends with the server. A volunteer may die; that is BOINC's business."""
+        try:
+            if not member.number:
+                await self._submitting.wait()
+            await actor.run.remote()
+            if member.number:
+                return
+        except RayActorError:
+            if member.actor is not actor:  # we killed it
+                return
+            member.actor = None
+            self._lost.add(member.node.name)
+            self.record("node_lost", node=member.node.name)
+            if not (cause := await self.hopeless(set()) if member.number else "the server died."):
+                return
+            self.record("run_stopped", cause=f"The run cannot finish: {cause}")
+        except RayError as error:
+            if not self.ended.done():
+                self.ended.set_exception(error)
+        if not self.ended.done():
+            self.ended.set_result(None)

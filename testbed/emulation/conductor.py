@@ -4,7 +4,9 @@ It stops when its standard input closes, which is how the launcher both interrup
 Run as `python -m testbed.emulation.conductor RUN_ID LOCK_DESCRIPTOR`.
 """
 
+import asyncio
 import ctypes
+import json
 import os
 import pickle
 import resource
@@ -17,13 +19,18 @@ from contextlib import suppress
 import psutil
 from docker.errors import DockerException
 
-from testbed.emulation.cluster import Cluster
+from testbed.emulation.cluster import EmulatedCluster
 from testbed.emulation.containers import remove_containers
+from testbed.emulation.launcher import Orders
 from testbed.emulation.ray_workers import start_fork_server
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
+from testbed.faults.nemesis import Nemesis
+from testbed.results.live import Tail
 
 _PR_SET_CHILD_SUBREAPER = 36
+_FOLLOW_SECONDS = 0.01  # how soon after an event a fault can fire
+_GRACE_SECONDS = 10  # for the server to notice the timeout itself
 
 
 def main(workspace: Workspace, lock: int) -> int:
@@ -37,7 +44,7 @@ def main(workspace: Workspace, lock: int) -> int:
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             threading.Thread(target=_interrupt_when_input_closes, daemon=True).start()
-            Cluster(workspace, pickle.loads(workspace.orders.read_bytes())).run()
+            _conduct(workspace, pickle.loads(workspace.orders.read_bytes()))
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
@@ -52,6 +59,33 @@ def main(workspace: Workspace, lock: int) -> int:
     finally:
         _tear_down(workspace)
     return 0
+
+
+def _conduct(workspace: Workspace, orders: Orders) -> None:
+    cluster = EmulatedCluster(workspace, orders)
+    cluster.build()
+    with cluster.meter:
+        try:
+            asyncio.run(_play(cluster, orders))
+        except* CannotEmulate as refusals:
+            raise refusals.exceptions[0] from None
+        cluster.shut_down()
+
+
+async def _play(cluster: EmulatedCluster, orders: Orders) -> None:
+    nemesis, events = Nemesis(orders.experiment, cluster), Tail(orders.folder.events)
+    playing, timeout = asyncio.create_task(nemesis.run()), orders.experiment.timeout
+    last_moment = float("inf")
+    while not playing.done():
+        for event in map(json.loads, events.new_lines()):
+            nemesis.observe(event)
+            if timeout and event["event"] == "job_submitted":
+                last_moment = min(last_moment, event["time"] + timeout + _GRACE_SECONDS)
+        if cluster.now() > last_moment:
+            cluster.record("run_stopped", cause=f"The timeout of {timeout:g} s passed.")
+            return
+        await asyncio.wait([playing], timeout=_FOLLOW_SECONDS if orders.experiment.faults else 0.5)
+    playing.result()
 
 
 def _interrupt_when_input_closes() -> None:

@@ -11,11 +11,12 @@ import tomllib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import docker
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 from docker.types import LogConfig, Mount
 
 import testbed
@@ -27,9 +28,25 @@ _LIFELINE = "/run/lifeline"
 _REMOVAL_SECONDS = 60
 
 
+class Container:
+    def __init__(self, api: docker.APIClient, identity: str) -> None:
+        self._api, self._id = api, identity
+        self.pid = int(api.inspect_container(identity)["State"]["Pid"])  # of its first process
+
+    def freeze(self, frozen: bool) -> None:
+        (self._api.pause if frozen else self._api.unpause)(self._id)
+
+    def kill(self) -> None:
+        """Returns once all its processes are gone."""
+        self._api.kill(self._id)
+        with suppress(NotFound):
+            self._api.wait(self._id, condition="removed")
+
+
 class Containers:
     def __init__(self, run_id: str, lifeline: Path) -> None:
         self._run_id = run_id
+        self._numbers = count()
         self._api = docker.from_env().api
         definition = (bundled.ROOT / "images" / "node.toml").read_text()
         self._image = f"testbed-node:{hashlib.sha256(definition.encode()).hexdigest()[:12]}"
@@ -38,13 +55,14 @@ class Containers:
         self._mounts = [_bind(path, path, read_only=True) for path in _programs(image["mounts"])]
         self._mounts.append(_bind(lifeline, _LIFELINE, read_only=True))
 
-    def start(self, number: int, name: str, writable: Mapping[str, Path]) -> int:
-        """Start a container with no network, and give the id of its first process."""
+    def start(self, name: str, writable: Mapping[str, Path]) -> Container:
+        """Start a container with no network."""
+        label = f"{next(self._numbers)}-{re.sub('[^A-Za-z0-9_.-]', '_', name)}"
         container = self._api.create_container(
             self._image,
             # It waits for the conductor's lock, so it ends and is removed if the conductor dies.
             ["/usr/bin/flock", "--shared", _LIFELINE, "/usr/bin/true"],
-            name=f"testbed-{self._run_id}-{number}-{re.sub('[^A-Za-z0-9_.-]', '_', name)}",
+            name=f"testbed-{self._run_id}-{label}",
             labels={RUN_LABEL: self._run_id, NODE_LABEL: name},
             network_disabled=True,
             host_config=self._api.create_host_config(
@@ -56,7 +74,7 @@ class Containers:
             ),
         )["Id"]
         self._api.start(container)
-        return int(self._api.inspect_container(container)["State"]["Pid"])
+        return Container(self._api, container)
 
     def _build(self, image: Mapping[str, Any]) -> None:
         if not self._api.images(self._image):

@@ -34,6 +34,9 @@ _RAY_SETTINGS = {
     "RAY_enable_metrics_collection": "false",
     "RAY_event_stats": "false",
     "RAY_memory_monitor_refresh_ms": "0",
+    # A paused node answers no pings, and must not be taken for dead.
+    "RAY_grpc_keepalive_time_ms": "2000000000",
+    "RAY_grpc_client_keepalive_time_ms": "2000000000",
     # The fork server must have one thread.
     "OPENBLAS_NUM_THREADS": "1",
 }

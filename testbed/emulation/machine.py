@@ -11,6 +11,7 @@ from testbed.errors import CannotEmulate
 from testbed.experiment import Experiment
 
 MAX_NODES = 250
+STOCK_CLIENT = "/usr/bin/boinc"
 _PACKAGES = {
     "mnexec": "mininet",
     "ifconfig": "net-tools",
@@ -49,6 +50,10 @@ def require_emulation(experiment: Experiment | None = None) -> None:
     findings = [finding for finding in examine() if finding.mend]
     if experiment and (count := len(experiment.topology.clients)) > MAX_NODES:
         findings.append(Finding("nodes", f"{count} is too many", f"Use at most {MAX_NODES}."))
+    stock = experiment and any(node.client == "stock" for node in experiment.topology.clients)
+    if stock and not os.path.exists(STOCK_CLIENT):
+        mend = "apt-get install --no-install-recommends boinc-client"
+        findings.append(Finding("programs", "the stock BOINC client is missing", f"Run: {mend}"))
     if findings:
         lines = [f"  {subject}: {state}. {mend}" for subject, state, mend in findings]
         twin = ["Or add --simulate, which needs none of this."] if experiment else []

@@ -13,12 +13,13 @@ class Meter:
         self._log = log
         self._network = network
         self._now = now
-        self._nodes: dict[int, tuple[str, CpuCounter, CpuCounter]] = {}
+        self._nodes: dict[int, tuple[str, list[tuple[CpuCounter, CpuCounter]]]] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
 
     def add(self, number: int, name: str, cgroups: Cgroups) -> None:
-        self._nodes[number] = name, *cgroups.counters()
+        """A restarted node is added again, and its counters go on from where they were."""
+        self._nodes.setdefault(number, (name, []))[1].append(cgroups.counters())
 
     def __enter__(self) -> None:
         self._sample()
@@ -35,7 +36,10 @@ class Meter:
 
     def _sample(self) -> None:
         links = self._network.byte_counters()
-        for number, (name, tasks, container) in sorted(self._nodes.items()):
-            cpu = tasks.seconds(), container.seconds()
+        for number, (name, lives) in sorted(self._nodes.items()):
+            cpu = (
+                sum(tasks.seconds() for tasks, _ in lives),
+                sum(whole.seconds() for _, whole in lives),
+            )
             self._log.write(Sample(self._now(), name, *cpu, *links[number]))
         self._log.flush()

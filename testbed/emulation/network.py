@@ -11,7 +11,9 @@ import json
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from ipaddress import IPv4Address
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,9 @@ from testbed.emulation import shaping
 from testbed.emulation.machine import has_netem
 from testbed.errors import CannotEmulate
 from testbed.experiment import Experiment
-from testbed.experiment.topology import FRAME_BYTES, Link, Node
+from testbed.experiment.faults import LinkChange
+from testbed.experiment.topology import FRAME_BYTES, UNLIMITED_RATE, Link, Node
+from testbed.experiment.units import RATE
 
 CONGESTION_CONTROL = "cubic"
 HEAD_ADDRESS = "10.2.255.254"
@@ -65,22 +69,32 @@ class Network:
         self._delay_line: subprocess.Popen[bytes] | None = None
         _run(self._head, ["ip link set lo up", f"ip address add {HEAD_ADDRESS}/32 dev lo"])
         _run(self._router, ["sysctl -qw net.ipv4.ip_forward=1"])
-        if not self._netem and any(shaping.is_impaired(n.up) for n in experiment.topology.everyone):
+        self._hosts: dict[int, tuple[Host, str]] = {}  # and each one's port on the router
+        self._counted: dict[str, tuple[int, int]] = {}  # by port, those of dead nodes too
+        self._lives = count()
+        self._changeable = any(isinstance(fault, LinkChange) for fault in experiment.faults)
+        impaired = any(shaping.is_impaired(node.up) for node in experiment.topology.everyone)
+        if not self._netem and (impaired or self._changeable):
             command = [sys.executable, "-m", "testbed.emulation.delay_line"]
             self._delay_line = self._router.popen(command, stdin=subprocess.PIPE, stderr=None)
-            _run(self._router, ["iptables -A FORWARD -j NFQUEUE"])
+        self.partition([])
 
     @property
     def delay_method(self) -> str:
         return "netem" if self._netem else "nfqueue"
 
     def attach(self, number: int, node: Node, container_pid: int) -> None:
-        """Give a container its links. Nodes can be attached from several threads."""
-        port, control_port = f"core-{number}", f"ctl-{number}"
+        """Give a container its links, in place of a dead one's. Threads may call this."""
         with self._lock:
+            if number in self._hosts:
+                self.byte_counters()
+                self._mininet.delHost(self._remove_links(self._hosts[number][0]))
+            life = f"{number}-{next(self._lives)}"
+            port, control_port = f"core-{life}", f"ctl-{life}"
             host = self._mininet.addHost(
-                f"h{number}", cls=ContainerHost, inNamespace=False, container_pid=container_pid
+                f"h{life}", cls=ContainerHost, inNamespace=False, container_pid=container_pid
             )
+            self._hosts[number] = host, port
             for kind, device, peer, peer_device in (
                 (0, "eth0", self._router, port),
                 (2, "ctl0", self._head, control_port),
@@ -117,20 +131,43 @@ class Network:
         _run(self._router, _ip(*_up(port), *_neighbour(data, own_mac, port)))
         to_control = _neighbour(control, _mac(2, number), control_port)
         _run(self._head, _ip(*_up(control_port), *to_control))
-        self._shape(host, port, node)
+        self.shape(number, node)
 
     def byte_counters(self) -> dict[int, tuple[int, int]]:
         """What each node has sent and received, headers included, counted at the router."""
-        counters = {}
         for line in Path(f"/proc/{self._router.pid}/net/dev").read_text().splitlines():
             device, _, numbers = line.lstrip().partition(":")
             if device.startswith("core-"):
                 columns = numbers.split()
-                counters[int(device[5:])] = int(columns[0]), int(columns[8])
+                self._counted[device] = int(columns[0]), int(columns[8])
+        counters: dict[int, tuple[int, int]] = {}
+        for port, (sent, received) in list(self._counted.items()):
+            before = counters.get(number := int(port.split("-")[1]), (0, 0))
+            counters[number] = before[0] + sent, before[1] + received
         return counters
 
-    def _shape(self, host: Host, port: str, node: Node) -> None:
-        netem = self._netem and shaping.is_impaired(node.up)
+    def partition(self, cuts: list[list[list[int]]]) -> None:
+        """Make these the only cuts. Each has the numbers of its senders, then of its receivers."""
+        rules = [f":cut{cut} - [0:0]" for cut in range(len(cuts))]
+        for cut, (senders, receivers) in enumerate(cuts):
+            rules += [f"-A FORWARD -s {data_address(number)} -j cut{cut}" for number in senders]
+            rules += [f"-A cut{cut} -d {data_address(number)} -j DROP" for number in receivers]
+        rules += ["-A FORWARD -j NFQUEUE"] if self._delay_line else []
+        _run(self._router, ["iptables-restore <<END", "*filter", *rules, "COMMIT", "END"])
+
+    def _remove_links(self, host: Host) -> Host:
+        for interface in host.intfList():
+            self._mininet.delLink(interface.link)
+        return host
+
+    def shape(self, number: int, node: Node) -> None:
+        """Set or change a node's links. Their queues are changed in place, and lose no packet."""
+        host, port = self._hosts[number]
+        if self._changeable:  # so that a change never adds or removes a queue
+            lifted = RATE.parse(UNLIMITED_RATE)
+            links = (replace(link, rate=link.rate or lifted) for link in (node.up, node.down))
+            node = replace(node, up=next(links), down=next(links))
+        netem = self._netem and (self._changeable or shaping.is_impaired(node.up))
         up = shaping.rate_limit("wan0", node.up, _SENDER_QUEUE_BYTES)
         queue = self._experiment.topology.queue_bytes(node.down)
         down = shaping.rate_limit(port, node.down, queue, "parent 1:1" if netem else "root")

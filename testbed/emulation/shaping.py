@@ -25,7 +25,7 @@ def rate_limit(device: str, link: Link, queue_bytes: int, parent: str = "root") 
 def netem(device: str, link: Link) -> list[str]:
     # With a rate, however high, netem keeps jittered packets in order.
     delay = f"delay {link.delay * 1e6:.0f}us {link.jitter * 1e6:.0f}us rate 1000gbit"
-    loss = f"loss {link.loss * 100:f}%" if link.loss else ""
+    loss = f"loss {link.loss * 100:f}%"
     return [f"tc qdisc replace dev {device} root handle 1: netem limit 1000000 {delay} {loss}"]
 
 

@@ -32,12 +32,13 @@ class Section(BaseModel):
     @classmethod
     def _known_keys(cls, written: Any) -> Any:
         written = cls.expand(written)
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         if not isinstance(written, dict):
-            keys = ", ".join(cls.model_fields)
+            keys = ", ".join(known)
             raise Problem(f"{reprlib.repr(written)} is not a mapping. Write keys from: {keys}.")
         for key in map(str, written):
-            if key not in cls.model_fields:
-                raise Problem(f"unknown key. {suggest(key, cls.model_fields)}", key)
+            if key not in known:
+                raise Problem(f"unknown key. {suggest(key, known)}", key)
         # A key with nothing after it takes its default.
         return {key: value for key, value in written.items() if value is not None}
 

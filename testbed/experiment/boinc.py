@@ -44,7 +44,7 @@ class Boinc(Section):
     max_replicas: ReplicaCount = 10
     buffer: Annotated[Whole, Field(ge=0, le=1000)] = 0
     poll: Poll = "held"
-    transfers: Annotated[Literal["server", "peers"], AnyCase] = "peers"
+    transfers: Annotated[Literal["server", "peers", "peers-only"], AnyCase] = "peers"
     parallel_downloads: Annotated[Whole, Field(ge=1, le=64)] = 4
     peer_failures: Annotated[Whole, Field(ge=1)] = 3
     hosting_timeout: Period = 86400.0

@@ -2,13 +2,14 @@
 
 import glob
 import io
+import json
 import os
 import reprlib
 import symtable
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -27,13 +28,19 @@ from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
 S = TypeVar("S", bound=Section)
 
 
-def load_experiment(file_or_name: str | Path, overrides: Iterable[str] = ()) -> Experiment:
-    try:
-        file = _find(str(file_or_name), Path(), bundled.EXPERIMENTS, "experiment")
-    except Problem as problem:
-        raise BadInput(str(problem)) from None
-    document = Document.read(file)
-    document.values.setdefault("name", file.stem.strip()[:80])
+def load_experiment(
+    source: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()
+) -> Experiment:
+    """`source` is a file, a bundled name, or what a file would hold."""
+    if isinstance(source, Mapping):
+        document = Document(json.loads(json.dumps(source, default=os.fspath)))
+    else:
+        try:
+            file = _find(str(source), Path(), bundled.EXPERIMENTS, "experiment")
+        except Problem as problem:
+            raise BadInput(str(problem)) from None
+        document = Document.read(file)
+        document.values.setdefault("name", file.stem.strip()[:80])
     _write_out(document)
     for assignment in overrides:
         document.override(assignment)
@@ -63,7 +70,7 @@ def dump_experiment(experiment: Experiment) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.default_flow_style = None
     yaml.width = 1000
-    yaml.dump(experiment.model_dump(mode="json", exclude_none=True), text)
+    yaml.dump(experiment.model_dump(mode="json", exclude_none=True, by_alias=True), text)
     return text.getvalue()
 
 

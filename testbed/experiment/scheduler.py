@@ -15,7 +15,7 @@ class Scaling(Section):
 
 
 class Scheduler(Section):
-    name: Annotated[Literal["fifo", "greenmap", "balanced"], AnyCase] = "fifo"
+    name: Annotated[Literal["fifo", "greenmap", "balanced", "adaptive"], AnyCase] = "fifo"
     timer: Duration | None = None  # only `greenmap` has one
     scaling: Scaling | None = None
 

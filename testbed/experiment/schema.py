@@ -5,11 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from testbed.errors import suggest
 from testbed.experiment.base import Name, Number, Problem, Section, Whole
 from testbed.experiment.boinc import Boinc, Replicas
+from testbed.experiment.faults import TRIGGER, AnyFault
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler
-from testbed.experiment.topology import Node, Topology
+from testbed.experiment.topology import SERVER, Node, Topology
 from testbed.experiment.units import SIZE, Period
 from testbed.experiment.workload import Workload, job_settings
 
@@ -26,6 +28,7 @@ class Experiment(Section):
     boinc: Boinc = Boinc()
     scheduler: Scheduler = Scheduler()
     power: Power = Power()
+    faults: Annotated[tuple[AnyFault, ...], Field(max_length=1000)] = ()
 
     @classmethod
     def expand(cls, written: Any) -> Any:
@@ -73,6 +76,39 @@ class Experiment(Section):
         if self.scheduler.scaling and not self.stacks:
             mend = "Add nodes, or lower `power.stack_size`."
             raise Problem(f"there is no full stack to switch. {mend}", "scheduler", "scaling")
+        return self
+
+    @model_validator(mode="after")
+    def _peers_only_has_only_peers(self) -> Self:
+        plain = [node.name for node in self.topology.clients if node.client != "boinc-mr"]
+        if plain and self.boinc.transfers == "peers-only":
+            mend = "Use `peers`, or make it a `boinc-mr` client."
+            raise Problem(
+                f"{plain[0]} can use only the server's copies. {mend}", "boinc", "transfers"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _faults_name_nodes(self) -> Self:
+        clients = {node.name: node.client for node in self.topology.everyone}
+        known = [*(group.name for group in self.topology.nodes), *clients, TRIGGER]
+        for number, fault in enumerate(self.faults):
+            narrowing = (
+                [(("when", "node"), fault.when.node)] if fault.when and fault.when.node else []
+            )
+            for at, name in [*fault.targets(), *narrowing]:
+                if name not in known:
+                    raise Problem(
+                        f"no node is named '{name}'. {suggest(name, known)}", "faults", number, *at
+                    )
+            nodes = self.topology.named(fault.node or "")
+            if fault.kind.startswith("corrupt") and {clients[n] for n in nodes} & {None, "stock"}:
+                mend = "Name a `boinc-mr` or `boinc` node."
+                raise Problem(
+                    f"the server and stock clients never lie. {mend}", "faults", number, "node"
+                )
+            if SERVER in nodes and getattr(fault, "disk", None) == "lost":
+                raise Problem("the server's disk holds the job. Keep it.", "faults", number, "disk")
         return self
 
     def random(self, *purpose: object) -> Random:

@@ -16,10 +16,12 @@ MAX_NODES = 20_000
 FRAME_BYTES = 1514  # a full packet, with its Ethernet, IP and TCP headers
 
 LinkRate = Annotated[Rate, within(RATE, "8kbit/s", "1Tbit/s")]
+UNLIMITED_RATE = "100Gbit/s"  # what a limit is lifted to: more than the machine can send
+Loss = Annotated[Share, within(SHARE, "0%", "50%")]
 Delay = Annotated[Duration, within(DURATION, "0s", "2s")]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Link:
     """One direction of a cable. `rate` is in bit/s, headers included; None is unlimited."""
 
@@ -44,11 +46,6 @@ class Node:
         return self.memory is None or task_memory <= self.memory
 
 
-def route(source: Node, target: Node) -> tuple[Link, ...]:
-    """The links that a packet crosses. Every node hangs off one core, which has no limit."""
-    return source.up, target.down
-
-
 class Access(Section):
     """How a node is attached to the core."""
 
@@ -56,7 +53,7 @@ class Access(Section):
     down: LinkRate | None = None
     delay: Delay = 0.0
     jitter: Delay = 0.0
-    loss: Annotated[Share, within(SHARE, "0%", "50%")] = 0.0
+    loss: Loss = 0.0
 
     @model_validator(mode="after")
     def _jitter_within_delay(self) -> Self:
@@ -75,7 +72,7 @@ class NodeGroup(Access):
     slots: Annotated[Whole, Field(ge=1, le=64)] = Field(default_factory=lambda node: node["cores"])
     speed: Annotated[Number, Field(gt=0)] = 1.0
     memory: Size | None = None
-    client: Annotated[Literal["boinc-mr", "boinc"], AnyCase] = "boinc-mr"
+    client: Annotated[Literal["boinc-mr", "boinc", "stock"], AnyCase] = "boinc-mr"
 
     def names(self) -> list[str]:
         if self.count is None:
@@ -119,6 +116,12 @@ class Topology(Section):
         return Node(
             SERVER, server.link(server.up), server.link(server.down), *hardware
         ), *self.clients
+
+    def named(self, name: str) -> list[str]:
+        """The nodes that a name stands for: one node, a group's, or none."""
+        if any(node.name == name for node in self.everyone):
+            return [name]
+        return [each for group in self.nodes if group.name == name for each in group.names()]
 
     def queue_bytes(self, link: Link) -> int:
         """The buffer before a link: the usual one round trip of data, and at least 32 packets."""

@@ -10,8 +10,8 @@ _NAP = 0.01
 
 
 def main() -> None:
-    """The argument is `UNIT,OUTPUT_COUNT,BYTES_IN_EACH,SECONDS:BUSY,SECONDS:BUSY…`."""
-    unit, output_count, output_bytes, *phases = sys.argv[1].split(",")
+    """The argument is `LABEL,OUTPUT_COUNT,BYTES_IN_EACH,SECONDS:BUSY,SECONDS:BUSY…`."""
+    label, output_count, output_bytes, *phases = sys.argv[1].split(",")
     scale, core_share = float(os.environ[SCALE]), float(os.environ[CORE_SHARE])
     # The interpreter's start counts as the task's first work.
     spent, start = 0.0, time.monotonic() - time.process_time() / core_share
@@ -25,5 +25,5 @@ def main() -> None:
         spent, start = spent + work, time.monotonic()
     for number in range(int(output_count)):
         with open(f"out_{number}", "wb") as output:
-            output.write(f"{unit}/{number}\n".encode())  # so that outputs have distinct hashes
+            output.write(f"{label}/{number}\n".encode())
             output.truncate(int(output_bytes))

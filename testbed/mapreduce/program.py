@@ -32,6 +32,8 @@ def build_burner(size: int) -> bytes:
 
 
 def _padded(members: dict[str, bytes], size: int) -> bytes:
+    # The stock client restarts a task that ends without this file.
+    members["__main__.py"] += b"open('boinc_finish_called', 'w').write('0')\n"
     bare = _archive(members | {"padding": b""})
     return _archive(members | {"padding": bytes(max(0, size - len(bare)))})
 

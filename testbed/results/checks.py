@@ -8,20 +8,14 @@ from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.results.audit import Check
 from testbed.results.samples import Series
 from testbed.results.tally import Tally
 from testbed.staging import RealJob
 
 OUTPUT = "output_equals_sequential_run"
-
-
-class Check(NamedTuple):
-    name: str
-    passed: bool
-    detail: str
 
 
 def output_is_right(job: RealJob, parts: Iterable[Path]) -> Check:

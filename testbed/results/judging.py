@@ -8,6 +8,7 @@ from pathlib import Path
 from testbed.experiment import Experiment
 from testbed.experiment.workload import Job
 from testbed.results import checks
+from testbed.results.audit import Check
 from testbed.results.folder import RunFolder
 from testbed.results.samples import Series, read_series
 from testbed.results.summary import Summary, summarise
@@ -30,8 +31,10 @@ def judge(
             alone = isinstance(experiment.workload, Job)
             target = folder.output if alone else folder.output / f"job-{number}"
             parts[number] = _collect([server_disk / name for name in job.outputs], target)
-    verdicts: list[checks.Check] = []
+    verdicts: list[Check] = []
     try:
+        if not interrupted and tally.jobs:
+            verdicts.extend(tally.audit.checks(experiment))
         if not interrupted and not tally.failures:
             verdicts.extend(_check(staged, tally, series, parts))
     except KeyboardInterrupt:  # the sequential run can be long
@@ -49,7 +52,7 @@ def _collect(outputs: list[Path], target: Path) -> list[Path]:
 
 def _check(
     staged: Staged, tally: Tally, series: Mapping[str, Series], parts: Mapping[int, list[Path]]
-) -> Iterator[checks.Check]:
+) -> Iterator[Check]:
     yield checks.links_carried_the_files(tally, series)
     outputs = {n: checks.output_is_right(staged.real[n], parts[n]) for n in parts}
     if len(staged.plans) == 1:
@@ -57,4 +60,4 @@ def _check(
     elif outputs:
         wrong = [f"job {n}: {each.detail}" for n, each in outputs.items() if not each.passed]
         right = f"the output of {len(outputs)} job(s) matches a sequential run"
-        yield checks.Check(checks.OUTPUT, not wrong, "; ".join(wrong) or right)
+        yield Check(checks.OUTPUT, not wrong, "; ".join(wrong) or right)

@@ -15,7 +15,7 @@ class LiveRun:
     def __init__(self, experiment: Experiment, folder: RunFolder) -> None:
         self.experiment = experiment
         self.tally = Tally()
-        self._events, self._samples = _Tail(folder.events), _Tail(folder.samples)
+        self._events, self._samples = Tail(folder.events), Tail(folder.samples)
         self._window: defaultdict[str, deque[Sample]] = defaultdict(deque)
 
     def read_events(self) -> None:
@@ -45,7 +45,7 @@ class LiveRun:
         return dict(zip(loads, amperes.tolist(), strict=True)) | off
 
 
-class _Tail:
+class Tail:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._position = 0

@@ -8,12 +8,16 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
+from testbed.events import Event
 from testbed.experiment import Experiment
-from testbed.results.checks import OUTPUT, Check
+from testbed.experiment.faults import Fault
+from testbed.results.audit import Check
+from testbed.results.checks import OUTPUT
 from testbed.results.folder import FORMAT
 from testbed.results.metering import Meter
 from testbed.results.samples import Series
 from testbed.results.tally import JobTally, Tally
+from testbed.results.waste import wasted_cpu_seconds
 from testbed.staging import Staged
 from testbed.staging.costs import cost_of
 
@@ -64,11 +68,17 @@ def summarise(
         "server_download_bytes": tally.bytes["upload"],
         "peer_bytes": tally.bytes["peer"],
         "tasks": tasks,
+        "reissues": tally.reissues,
+        "server_fallbacks": tally.fallbacks,
+        "cpu_seconds": sum(float(each.cpu_seconds[-1]) for each in series.values()),
+        "wasted_cpu_seconds": wasted_cpu_seconds(tally, series),
         "power": run_meter(experiment, tally, series).figures(noisy=mode == "emulated"),
         "checks": [check._asdict() for check in checks],
         "output_checked": any(check.name == OUTPUT for check in checks),
         "costs": _costs(staged) if mode == "simulated" else [],
-        "faults": [],
+        "faults": [
+            _fault(fault, tally.audit.fired.get(n)) for n, fault in enumerate(experiment.faults)
+        ],
         "fidelity": {"verdict": "unmeasured", "reasons": []},
         "network": tally.network,
         "versions": _versions(),
@@ -84,6 +94,15 @@ def run_meter(experiment: Experiment, tally: Tally, series: Mapping[str, Series]
 def _counted_jobs(experiment: Experiment, tally: Tally) -> list[JobTally]:
     """Those after the warm-up."""
     return list(tally.jobs.values())[getattr(experiment.workload, "warm_up", 0) :]
+
+
+def _fault(fault: Fault, firing: Event | None) -> dict[str, Any]:
+    hit = (
+        {"time": firing["time"], "nodes": firing["nodes"]}
+        if firing
+        else {"time": None, "nodes": []}
+    )
+    return {"kind": fault.kind, "node": fault.node, "fired": firing is not None, **hit}
 
 
 def _costs(staged: Staged) -> list[dict[str, Any]]:

@@ -1,11 +1,12 @@
 """Running totals of a run's events. The progress line, the metrics and the summary share them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from testbed.events import Event
+from testbed.events import STAGES, Event
 from testbed.experiment.topology import SERVER
+from testbed.results.audit import Audit
 
 
 @dataclass
@@ -20,6 +21,17 @@ class JobTally:
     outputs: list[str] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class Computation:
+    """One run of a task's program. A task that dies with its node may have several."""
+
+    node: str
+    task: str
+    stage: str
+    began: float
+    ended: float | None = None
+
+
 class Tally:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.time = 0.0
@@ -31,6 +43,12 @@ class Tally:
         self.sent: Counter[str] = Counter()  # payload, by node
         self.received: Counter[str] = Counter()
         self.switches: dict[str, list[float]] = {}  # when a node went off, on, off…
+        self.audit = Audit()
+        self.fallbacks = self.reissues = 0
+        self.computations: list[Computation] = []
+        self._latest: dict[str, Computation] = {}  # by task
+        self._computing: defaultdict[str, dict[str, Computation]] = defaultdict(dict)  # by node
+        self._first_replicas: dict[str, int] = {}  # by unit: how many of them are yet to be sent
         self._state: dict[str, str] = {}  # by task
         self._unsent: dict[str, int] = {}  # by unit
         for event in events:
@@ -39,11 +57,13 @@ class Tally:
     def add(self, event: Event) -> None:
         if (time := event["time"]) > self.time:
             self.time = time
-        match event["event"].rpartition("_")[::2]:
-            case "", "downloaded":
-                node, source = event["node"], event["source"]
-                kind = "server" if source == SERVER else "local" if source == node else "peer"
-                self._moved(kind, source, node, event["bytes"])
+        if (name := event["event"]) == "downloaded":  # by far the commonest
+            node, source = event["node"], event["source"]
+            kind = "server" if source == SERVER else "local" if source == node else "peer"
+            self._moved(kind, source, node, event["bytes"])
+            return
+        self.audit.add(event)
+        match name.rpartition("_")[::2]:
             case "", "uploaded":
                 self._moved("upload", event["node"], SERVER, event["bytes"])
             case "task", state:
@@ -52,6 +72,17 @@ class Tally:
                 self._state[event["task"]] = state
                 self.tasks[event["stage"], state] += 1
                 self._count_unsent(event["stage"], event)
+                if state == "sent":
+                    first = self._first_replicas.get(event["unit"], 0)
+                    self._first_replicas[event["unit"]] = first - 1
+                    self.reissues += first <= 0
+            case "fell", "back":
+                self.fallbacks += 1
+            case "node", "killed" | "lost":
+                for computation in self._computing.pop(event["node"], {}).values():
+                    computation.ended = time
+            case "map", "lost":
+                self._count_unsent("map", event)
             case "job", "submitted":
                 self.jobs[event["job"]] = JobTally(time, event["maps"])
             case "job", "finished":
@@ -73,7 +104,14 @@ class Tally:
                 job = self.jobs[event["job"]]
                 job.stage_began.setdefault(stage, time)
                 job.units[stage] += 1
+                self._first_replicas[event["unit"]] = event["unsent"]
                 self._count_unsent(stage, event)
+            case stage, "started" if stage in STAGES:
+                node, task = event["node"], event["task"]
+                self.computations.append(computation := Computation(node, task, stage, time))
+                self._latest[task] = self._computing[node][task] = computation
+            case _, "finished" if event["task"] in self._computing[event["node"]]:
+                self._computing[event["node"]].pop(event["task"]).ended = time
             case stage, "validated":
                 job = self.jobs[event["job"]]
                 job.validated[stage] += 1
@@ -90,6 +128,10 @@ class Tally:
         """When the last job was done, or else when the record stops."""
         times = [job.finished for job in self.jobs.values() if job.finished is not None]
         return max(times) if len(times) == len(self.jobs) > 0 and not self.failures else self.time
+
+    def was_used(self, computation: Computation) -> bool:
+        task = computation.task
+        return self._state.get(task) == "valid" and self._latest[task] is computation
 
     def _moved(self, kind: str, source: str, target: str, size: int) -> None:
         self.bytes[kind] += size

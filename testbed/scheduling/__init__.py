@@ -3,6 +3,7 @@
 from math import log
 
 from testbed.experiment import Experiment
+from testbed.scheduling.adaptive import Adaptive
 from testbed.scheduling.balanced import Balanced
 from testbed.scheduling.fifo import Fifo
 from testbed.scheduling.greenmap import GreenMap
@@ -19,4 +20,6 @@ def make_policy(experiment: Experiment, arrival_rate: float) -> Policy:
         policy = GreenMap(usual if settings.timer is None else settings.timer)
     elif settings.name == "balanced":
         policy = Balanced(experiment.power.stack_size, replicas.map)
+    elif settings.name == "adaptive":
+        policy = Adaptive()
     return Scaled(policy, settings.scaling) if settings.scaling else policy

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from math import gcd
 
-from testbed.scheduling.policy import Action, Changes, Split, Stack, View
+from testbed.scheduling.policy import Action, Changes, Policy, Split, Stack, View
 from testbed.scheduling.rows import (
     OpenStacks,
     Rank,
@@ -21,7 +21,7 @@ from testbed.scheduling.rows import (
 )
 
 
-class Balanced:
+class Balanced(Policy):
     def __init__(self, stack_size: int, map_replicas: int) -> None:
         self._maps_in_a_row = stack_size // gcd(stack_size, map_replicas)
         self._emptiest = OpenStacks(lambda stack: (not _all_free(stack), load(stack)))
@@ -30,7 +30,7 @@ class Balanced:
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
         yield from housekeeping_on_server(view, changes)
         if view.stacks:
-            yield from self._cut_last_blocks(changes)
+            yield from self._cut_last_blocks(view, changes)
         for index in self._emptiest, self._most_uneven:
             index.update(changes.nodes)
         while (stack := next(iter(self._emptiest), None)) and _all_free(stack):
@@ -43,11 +43,12 @@ class Balanced:
             yield assignment
             self._emptiest.update([assignment.node])
 
-    def _cut_last_blocks(self, changes: Changes) -> Iterator[Split]:
+    def _cut_last_blocks(self, view: View, changes: Changes) -> Iterator[Split]:
         new = [unit for unit in changes.pending if unit.stage == "map" and not unit.replicas]
         for _, units in groupby(new, lambda unit: unit.job):
             maps = list(units)
-            if left_over := len(maps) % self._maps_in_a_row:
+            left_over = len(maps) % self._maps_in_a_row
+            if left_over and view.can_split(maps[-left_over:]):
                 yield Split(maps[-left_over:], self._maps_in_a_row)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from testbed.scheduling.policy import Action, Assign, Changes, View
+from testbed.scheduling.policy import Action, Assign, Changes, Policy, View
 
 
-class Fifo:
+class Fifo(Policy):
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
         for unit in view.pending():
             if next(view.waiting(), None) is None:

@@ -6,11 +6,11 @@ as maps do, with a timer of their own.
 
 from collections.abc import Iterator
 
-from testbed.scheduling.policy import Action, Changes, View, WakeAt
+from testbed.scheduling.policy import Action, Changes, Policy, View, WakeAt
 from testbed.scheduling.rows import OpenStacks, free_nodes, full_row, housekeeping_on_server, load
 
 
-class GreenMap:
+class GreenMap(Policy):
     def __init__(self, timer: float) -> None:
         self._timer = timer
         self._expires: dict[str, float] = {}  # by stage

@@ -41,6 +41,10 @@ class Unit(Protocol):
     def unsent(self) -> int:
         """How many replicas wait for a node."""
 
+    @property
+    def can_duplicate(self) -> bool:
+        """Whether it is undecided, and within its limit on replicas."""
+
 
 class Worker(Protocol):
     @property
@@ -91,6 +95,12 @@ class View(Protocol):
     def server(self) -> Worker:
         """It can take a job's set-up and clean-up."""
 
+    @property
+    def backlog(self) -> int:
+        """How many units are pending."""
+
+    def can_split(self, units: Sequence[Unit]) -> bool: ...
+
     def pending(self) -> Iterator[Unit]:
         """Units with unsent replicas, oldest first."""
 
@@ -100,6 +110,13 @@ class View(Protocol):
 
 class Assign(NamedTuple):
     """A node that is between two requests gets the task with the next."""
+
+    unit: Unit
+    node: Worker
+
+
+class Duplicate(NamedTuple):
+    """Send a replica beyond those that the unit wants."""
 
     unit: Unit
     node: Worker
@@ -125,8 +142,13 @@ class WakeAt(NamedTuple):
     time: float
 
 
-Action = Assign | Split | Switch | WakeAt
+Action = Assign | Duplicate | Split | Switch | WakeAt
 
 
-class Policy(Protocol):
-    def decide(self, view: View, changes: Changes) -> Iterable[Action]: ...
+class Policy:
+    def decide(self, view: View, changes: Changes) -> Iterable[Action]:
+        raise NotImplementedError
+
+    def order_holders(self, job: int, size: int, holders: list[Worker]) -> list[Worker]:
+        """The order in which a reducer tries the mappers of one input. They come shuffled."""
+        return holders

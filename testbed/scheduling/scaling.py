@@ -10,7 +10,7 @@ from testbed.scheduling.policy import Action, Changes, Policy, Switch, View, Wak
 _MARGIN = 0.05
 
 
-class Scaled:
+class Scaled(Policy):
     """Adds scaling to any policy. Demand is the mean number of slots in use, of late."""
 
     def __init__(self, policy: Policy, settings: Scaling) -> None:
@@ -44,6 +44,9 @@ class Scaled:
                 self._count([node])
         if self._started:
             yield WakeAt(self._next_review)
+
+    def order_holders(self, job: int, size: int, holders: list[Worker]) -> list[Worker]:
+        return self._policy.order_holders(job, size, holders)
 
     def _count(self, nodes: list[Worker]) -> None:
         for node in nodes:

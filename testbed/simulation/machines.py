@@ -1,10 +1,16 @@
-"""Simulated machines: their cores, their links, and the counters that the meter reads."""
+"""Simulated machines: their cores, their links, and the counters that the meter reads.
+
+A fault interrupts whatever uses the machines that it touches. Each use then looks again: it goes
+on with what is left, waits for the way to open, or fails.
+"""
 
 import asyncio
 from math import inf
 
+from testbed.boinc.world import CONNECT_SECONDS, Unreachable
 from testbed.experiment import Experiment
 from testbed.experiment.topology import FRAME_BYTES, Link, Node
+from testbed.faults.conditions import Condition, Cut
 from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
 from testbed.simulation import tcp
 from testbed.simulation.sharing import Resource, Sharing
@@ -18,53 +24,84 @@ SERVER_STEP, CLIENT_STEP = 0.01, 0.1
 
 class Machine:
     def __init__(self, node: Node, cpu_scale: float) -> None:
-        self.node = node
-        self.core = node.speed * cpu_scale  # real CPU-seconds a second
-        self.cores = Resource(self.core * node.cores)
-        self.up, self.down = _resource(node.up), _resource(node.down)
+        self.built = node
+        self.node, self.alive, self.paused, self.conduct = Condition(node)
+        self.deaths = 0
+        self.cores = Resource(node.cores * node.speed * cpu_scale)
+        self.up, self.down = Resource(_capacity(node.up)), Resource(_capacity(node.down))
         self.sampled = self.next_sample = -inf
         self.step = CLIENT_STEP if node.client else SERVER_STEP
 
 
-def _resource(link: Link) -> Resource:
-    return Resource(link.rate / 8 if link.rate else inf)
+def _capacity(link: Link) -> float:
+    return link.rate / 8 if link.rate else inf
 
 
 class Machines:
     def __init__(self, experiment: Experiment, samples: SampleLog) -> None:
-        nodes = experiment.topology.everyone
-        self.named = {node.name: Machine(node, experiment.cpu_scale) for node in nodes}
+        self._scale = experiment.cpu_scale
+        self.named = {n.name: Machine(n, self._scale) for n in experiment.topology.everyone}
         self._samples = samples
         self._sharing = Sharing()
         self._now = asyncio.get_running_loop().time
+        self._cuts: list[Cut] = []
+        self._changed = asyncio.Event()
+
+    def change(self, condition: Condition) -> None:
+        machine = self.named[(node := condition.node).name]
+        self._interrupt(machine, machine.cores)
+        machine.deaths += machine.alive and not condition.alive
+        machine.node, machine.alive, machine.paused, machine.conduct = condition
+        machine.cores.capacity = node.cores * node.speed * self._scale
+        machine.up.capacity, machine.down.capacity = _capacity(node.up), _capacity(node.down)
+
+    def partition(self, cuts: list[Cut]) -> None:
+        self._cuts = cuts
+        for name in sorted({name for cut in cuts for name in min(cut, key=len)}):
+            self._interrupt(self.named[name])
+        self._wake_waiters()
 
     async def burn(self, machine: Machine, cpu_seconds: float, busy: float = 1.0) -> None:
-        """Use real CPU time, at up to `busy` of one core."""
+        """Use real CPU time, at up to `busy` of one of the machine's cores as it was built."""
         self.sample(machine)
         try:
-            await self._sharing.use((machine.cores, Resource(machine.core * busy)), cpu_seconds)
+            while cpu_seconds:
+                while machine.paused:
+                    await self._changed.wait()
+                self.sample(machine)
+                core = Resource(min(machine.node.speed, machine.built.speed * busy) * self._scale)
+                cpu_seconds = await self._sharing.use((machine.cores, core), cpu_seconds)
         finally:
             self.sample(machine)
 
-    async def send(self, source: Machine, target: Machine, size: int, round_trips: float) -> None:
+    async def send(
+        self,
+        source: Machine,
+        target: Machine,
+        size: int,
+        round_trips: float,
+        stall: float | None = None,
+    ) -> None:
         """Move an HTTP body. `round_trips` are those of its handshake and its requests."""
-        out, back = source.node.up, target.node.down
-        round_trip = 2 * (out.delay + back.delay)
-        wire = tcp.on_the_wire(size + HTTP_HEADER_BYTES)
-        links: tuple[Resource, ...] = source.up, target.down
+        round_trip = 2 * (source.node.up.delay + target.node.down.delay)
+        wire: float = tcp.on_the_wire(size + HTTP_HEADER_BYTES)
         waiting = round_trips * round_trip + REQUEST_SECONDS * max(0, round_trips - 1)
-        if wire <= FRAME_BYTES:  # one packet is served at once, and takes no share
-            await asyncio.sleep(waiting + wire / source.up.capacity + wire / target.down.capacity)
-            source.up.finished += wire
-            target.down.finished += wire
-            return
+        deaths = source.deaths + target.deaths
+        if round_trips >= 1 and self._is_cut(source, target):
+            await self._await_way(source, target, deaths, CONNECT_SECONDS)
+        if small := wire <= FRAME_BYTES:  # one packet is served at once, and takes no share
+            waiting += wire / source.up.capacity + wire / target.down.capacity
         await asyncio.sleep(waiting)
-        loss = 1 - (1 - out.loss) * (1 - back.loss)
-        if (limit := tcp.loss_limit(wire, round_trip, loss)) < inf:
-            links += (Resource(limit),)
-        began = self._now()
-        self._sample_links(source, target, began)
-        await self._sharing.use(links, wire)
+        began, left = self._now(), wire
+        while left:
+            if not self._is_open(source, target, deaths):
+                await self._await_way(source, target, deaths, stall)
+            if small:
+                source.up.finished += wire
+                target.down.finished += wire
+                return
+            self._sample_links(source, target, self._now())
+            left = await self._sharing.use(_path(source, target, wire), left)
         target.up.finished += (acknowledgements := tcp.acknowledgements(wire))
         source.down.finished += acknowledgements
         self._sample_links(source, target, now := self._now())
@@ -89,3 +126,45 @@ class Machines:
             self.sample(source)
         if target.next_sample <= now:
             self.sample(target)
+
+    def _interrupt(self, machine: Machine, *more: Resource) -> None:
+        self.sample(machine)
+        for resource in machine.up, machine.down, *more:
+            self._sharing.interrupt(resource)
+        self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    def _is_cut(self, a: Machine, b: Machine) -> bool:
+        """In either direction, since TCP needs both."""
+        if not self._cuts:
+            return False
+        ways = (a.node.name, b.node.name), (b.node.name, a.node.name)
+        return any(x in cut.senders and y in cut.receivers for cut in self._cuts for x, y in ways)
+
+    def _is_open(self, a: Machine, b: Machine, deaths: int) -> bool:
+        """`deaths` is their count when the connection began: it does not survive another."""
+        up = a.alive and b.alive and a.deaths + b.deaths == deaths
+        return up and not (a.paused or b.paused or self._is_cut(a, b))
+
+    async def _await_way(self, a: Machine, b: Machine, deaths: int, patience: float | None) -> None:
+        try:
+            async with asyncio.timeout(patience):
+                while not self._is_open(a, b, deaths):
+                    died = not (a.alive and b.alive) or a.deaths + b.deaths != deaths
+                    if died and not self._is_cut(a, b):
+                        raise Unreachable("the connection was refused or reset")
+                    await self._changed.wait()
+        except TimeoutError:
+            raise Unreachable("no answer") from None
+
+
+def _path(source: Machine, target: Machine, wire_bytes: float) -> tuple[Resource, ...]:
+    out, back = source.node.up, target.node.down
+    if out.loss or back.loss:
+        loss = 1 - (1 - out.loss) * (1 - back.loss)
+        limit = tcp.loss_limit(wire_bytes, 2 * (out.delay + back.delay), loss)
+        return source.up, target.down, Resource(limit)
+    return source.up, target.down

@@ -31,7 +31,7 @@ class Flow:
     finish: float  # the owner's service at which it ends
     ticket: int  # which of the entries in heaps is its current one
 
-    def __init__(self, resources: tuple["Resource", ...], size: float, done: asyncio.Future[None]):
+    def __init__(self, resources: tuple["Resource", ...], size: float, done: asyncio.Future[float]):
         self.resources, self.size, self.done = resources, size, done
         self.rate = 0.0  # as its other resources know it
 
@@ -79,42 +79,36 @@ class Sharing:
         self._unsettled: deque[Resource] = deque()
         self._tickets = count()
 
-    async def use(self, resources: tuple[Resource, ...], size: float) -> None:
-        """Return when `size` has passed through all the resources."""
-        flow = self.start(resources, size)
+    async def use(self, resources: tuple[Resource, ...], size: float) -> float:
+        """Pass `size` through all the resources. Gives what is left: 0 unless interrupted."""
+        flow = self._start(resources, size)
         try:
-            await flow.done
+            return await flow.done
         finally:
-            self.stop(flow)
+            if flow.ticket >= 0:
+                self._remove(flow, flow.left(self._loop.time()))
+                self._settle()
 
-    def start(self, resources: tuple[Resource, ...], size: float) -> Flow:
+    def interrupt(self, resource: Resource) -> None:
+        """End all its flows. Its capacity can then be changed."""
+        for flow in (*resource.own, *resource.guests):
+            self._remove(flow, flow.left(self._loop.time()))
+        self._settle()
+
+    def _start(self, resources: tuple[Resource, ...], size: float) -> Flow:
         flow = Flow(resources, size, self._loop.create_future())
         owner = min(resources, key=Resource.offer)
         if owner.capacity == inf or not size:
             for resource in resources:
                 resource.finished += size
             flow.ticket = -1
-            flow.done.set_result(None)
+            flow.done.set_result(0.0)
             return flow
         for resource in resources:
             resource.guests[flow] = None
         self._adopt(owner, flow, size, self._loop.time())
         self._settle(owner)
         return flow
-
-    def stop(self, flow: Flow) -> float:
-        """End a flow, whether or not it is done, and give what was left of it."""
-        if flow.ticket < 0:
-            return 0.0
-        left = flow.left(self._loop.time())
-        self._remove(flow, left)
-        self._settle()
-        return left
-
-    def resize(self, resource: Resource, capacity: float) -> None:
-        """A resource that has flows cannot be unlimited, so give it a large number."""
-        resource.capacity = capacity
-        self._settle(resource)
 
     def _adopt(self, resource: Resource, flow: Flow, left: float, now: float) -> None:
         del resource.guests[flow]
@@ -126,6 +120,8 @@ class Sharing:
 
     def _remove(self, flow: Flow, left: float) -> None:
         flow.ticket = -1
+        if not flow.done.done():
+            flow.done.set_result(left)
         for resource in flow.resources:
             resource.finished += flow.size - left
             if resource is flow.owner:
@@ -218,6 +214,4 @@ class Sharing:
             _, ticket, flow = heappop(ends)
             if ticket == flow.ticket:
                 self._remove(flow, 0.0)
-                if not flow.done.done():
-                    flow.done.set_result(None)
         self._settle(resource)

@@ -8,20 +8,19 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from testbed.boinc.client import Client
 from testbed.boinc.disk import Disk
-from testbed.boinc.server import Server
 from testbed.boinc.store import Store
 from testbed.events import EventLog
 from testbed.experiment import Experiment
-from testbed.experiment.topology import SERVER
+from testbed.faults.nemesis import Nemesis
 from testbed.results.folder import RunFolder
 from testbed.results.samples import SampleLog
 from testbed.results.tally import Tally
 from testbed.simulation.clock import Stalled, VirtualLoop
+from testbed.simulation.cluster import SimulatedCluster
 from testbed.simulation.machines import Machines
 from testbed.simulation.tasks import Tasks
-from testbed.simulation.worlds import ClientWorld, ServerWorld, Twin
+from testbed.simulation.worlds import Twin
 from testbed.staging import Staged
 from testbed.staging.costs import cost_of
 
@@ -43,11 +42,12 @@ class Simulation:
             loop = stack.enter_context(closing(VirtualLoop(self._tick)))
             self._log = stack.enter_context(closing(EventLog(folder.events, loop.time, True)))
             samples = stack.enter_context(closing(SampleLog(folder.samples)))
-            stack.callback(self._stop_tasks, loop)
             # Searching a large run's millions of objects for cycles is slow, so do it seldom.
             stack.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(100_000)
-            loop.run_until_complete(self._build(staged, folder, samples))
+            store = stack.enter_context(closing(Store(self.server_disk / "server.sqlite")))
+            stack.callback(self._stop_tasks, loop)
+            loop.run_until_complete(self._build(staged, folder, samples, store))
             try:
                 loop.run_until_complete(self._work())
             except Stalled:
@@ -56,31 +56,26 @@ class Simulation:
                 self._twin.machines.sample_all()
         return self._tally
 
-    async def _build(self, staged: Staged, folder: RunFolder, samples: SampleLog) -> None:
+    async def _build(
+        self, staged: Staged, folder: RunFolder, samples: SampleLog, store: Store
+    ) -> None:
         experiment, disk = self._experiment, Disk(self.server_disk)
         machines = Machines(experiment, samples)
         costs = {number: cost_of(job.settings)[0] for number, job in staged.real.items()}
         tasks = Tasks(machines, experiment.cpu_scale, costs, disk, folder)
-        twin = self._twin = Twin(machines, tasks, disk, self._record)
-        # On disk, since a large run's database would not fit in memory.
-        store = Store(self.server_disk / "server.sqlite")
-        twin.server = Server(experiment, staged.agenda, store, ServerWorld(twin, SERVER))
+        self._twin = Twin(machines, tasks, disk, self._record)
+        self._cluster = SimulatedCluster(experiment, staged.agenda, store, self._twin)
+        self._nemesis = Nemesis(experiment, self._cluster)
         machines.sample_all()
 
     async def _work(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            clients = [
-                Client(self._experiment, node, node.name, ClientWorld(self._twin, node.name))
-                for node in self._experiment.topology.clients
-            ]
-            working = [group.create_task(client.run()) for client in clients]
-            await self._twin.server.run()
-            for task in working:
-                task.cancel()
+        await self._nemesis.run()
+        await self._cluster.shut_down()
 
     def _record(self, event: str, **fields: object) -> None:
         if self._recording:
-            self._tally.add(self._log.record(event, **fields))
+            self._tally.add(entry := self._log.record(event, **fields))
+            self._nemesis.observe(entry)
 
     def _tick(self) -> None:
         if time.monotonic() >= self._next_watch:

@@ -34,14 +34,16 @@ class Tasks:
         if task.burn is None:
             size = sum(each.file.size for each in task.inputs)
             await self._machines.burn(machine, self._costs[task.job].seconds(task.stage, size))
-            return self._run(task, machine.node.name)
+            report, lie = self._run(task, machine.node.name), machine.conduct.lie
+            return self._disk.falsify(report, lie) if lie else report
         for seconds, busy in task.burn.phases:
             if busy:
                 await self._machines.burn(machine, seconds * busy * self._cpu_scale, busy)
             else:
-                await asyncio.sleep(seconds * self._cpu_scale / machine.core)
+                await asyncio.sleep(seconds / machine.node.speed)
         names, size = output_names(task.name, task.output_count), task.burn.output_bytes
-        outputs = [File(name, size, f"{task.unit}/{n}") for n, name in enumerate(names)]
+        content = task.burn.label + (machine.conduct.lie or "")
+        outputs = [File(name, size, f"{content}/{n}") for n, name in enumerate(names)]
         return Report(task.name, tuple(outputs))
 
     def _run(self, task: Task, node: str) -> Report:

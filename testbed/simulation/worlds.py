@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from testbed.boinc.disk import Disk
-from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest
+from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest, digest
 from testbed.boinc.server import Server
-from testbed.boinc.world import FindOutput, Refused, Unreachable
+from testbed.boinc.world import STALL_SECONDS, FindOutput, Refused, Saved, Unreachable
 from testbed.events import Record
 from testbed.experiment.topology import SERVER
 from testbed.simulation.machines import Machines
@@ -39,7 +39,12 @@ class NodeWorld:
         self._machine = twin.machines.named[name]
 
     async def compute(self, task: Task, slot: int) -> Report:
-        return await self._twin.tasks.compute(self._machine, task)
+        report = await self._twin.tasks.compute(self._machine, task)
+        if self._machine.conduct.lie and report.outputs:
+            self.record(
+                "result_corrupted", node=self._name, task=task.name, digest=digest(report.outputs)
+            )
+        return report
 
 
 class ServerWorld(NodeWorld):
@@ -56,8 +61,9 @@ class ServerWorld(NodeWorld):
 class ClientWorld(NodeWorld):
     """A node's address is its name."""
 
-    def __init__(self, twin: Twin, name: str) -> None:
+    def __init__(self, twin: Twin, name: str, saved: Saved) -> None:
         super().__init__(twin, name)
+        self.saved = saved
         self._send, self._server = twin.machines.send, twin.machines.named[SERVER]
 
     async def call(self, request: WorkRequest) -> WorkReply:
@@ -67,15 +73,16 @@ class ClientWorld(NodeWorld):
         return reply
 
     async def download(self, file: File, job: int, peer: Peer | None) -> str:
-        source = self._twin.machines.named[peer.name] if peer else self._server
-        if peer and (find := self._twin.serving.get(peer.address)) is None:
-            await self._send(source, self._machine, 0, round_trips=1)
-            raise Unreachable("connection refused")
-        if peer and find and find(job, file.md5) is None:
-            await self._send(source, self._machine, 0, round_trips=2)
-            raise Refused("HTTP 404")
-        await self._send(source, self._machine, file.size, round_trips=2)
-        return file.md5
+        if peer is None:
+            await self._send(self._server, self._machine, file.size, 2, STALL_SECONDS)
+            return file.md5
+        source, find = self._twin.machines.named[peer.name], self._twin.serving.get(peer.address)
+        if not (find and find(job, file.md5)):
+            await self._send(source, self._machine, 0, 2 if find else 1, STALL_SECONDS)
+            raise Refused("HTTP 404") if find else Unreachable("the connection was refused")
+        garbled = source.conduct.garbles and file.size
+        await self._send(source, self._machine, file.size, 2, STALL_SECONDS)
+        return "garbled" if garbled else file.md5
 
     async def upload(self, files: tuple[File, ...]) -> None:
         size = sum([_UPLOAD_HEAD + file.size for file in files])
@@ -87,6 +94,9 @@ class ClientWorld(NodeWorld):
             await asyncio.Future()
         finally:
             del self._twin.serving[self._name]
+
+    def save(self) -> None:
+        """The cluster keeps `saved` itself."""
 
     def copy(self, own: File, wanted: File) -> None:
         """The shared disk already has it."""

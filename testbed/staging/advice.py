@@ -8,6 +8,8 @@ from testbed.experiment.workload import Trace
 from testbed.staging.costs import cost_of
 from testbed.staging.planning import Staged
 
+_STOPPING = "kill", "pause", "partition"
+
 
 def advice(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[str]:
     if isinstance(trace := experiment.workload, Trace) and (trace.load or 0) >= 1:
@@ -15,6 +17,11 @@ def advice(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[s
     left_over = experiment.power.unstacked([node.name for node in experiment.topology.clients])
     if left_over and experiment.scheduler.name in ("greenmap", "balanced"):
         yield f"these nodes are in no stack: {', '.join(left_over)}."
+    for_good = any(not fault.lasts and fault.kind in _STOPPING for fault in experiment.faults)
+    if for_good and not simulate and (deadline := experiment.boinc.deadline) >= 600:
+        yield f"a stopped node's tasks wait {deadline:g} s to be reissued. Lower `boinc.deadline`."
+    if simulate and any(node.client == "stock" for node in experiment.topology.clients):
+        yield "the twin runs stock clients as plain ones, without the real program's pauses."
     if simulate:
         guessed = [job for job in staged.real.values() if cost_of(job.settings)[1] == "guessed"]
         for name in dict.fromkeys(job.file.name for job in guessed):

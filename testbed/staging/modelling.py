@@ -27,7 +27,11 @@ def model_stages(
         works = []
         for position in range(units):
             length = 1 + random.uniform(-model.spread, model.spread)
-            burn = Burn(tuple((seconds * length, busy) for seconds, busy in phases), size)
+            burn = Burn(
+                tuple((seconds * length, busy) for seconds, busy in phases),
+                size,
+                f"{stage}{position}",
+            )
             works.append(Work(inputs[position] if stage == "map" else None, burn))
         if works:
             yield stage, tuple(works), files if size else 0

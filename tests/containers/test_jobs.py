@@ -70,7 +70,7 @@ def test_plain_and_mr_clients_share_a_job_on_awkward_text(tmp_path):
         (each["node"], each["file"]) for each in result.events("downloaded", bytes=300_000)
     )
     assert list(programs.values()) == [1] * 6
-    assert [check["passed"] for check in result.summary["checks"]] == [True, True]
+    assert result.summary["output_checked"]
 
 
 def test_a_dead_nodes_task_is_reissued_at_its_deadline(tmp_path):

@@ -1,12 +1,13 @@
 """Small helpers for BOINC's XML, which has elements and text but no attributes."""
 
 import re
+from html import escape
 from xml.etree.ElementTree import Element, ParseError, tostring
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from testbed.boinc.messages import File
+from testbed.boinc.messages import File, Input, Peer
 
 FILE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -30,6 +31,10 @@ def leaf(tag: str, value: object) -> Element:
     child = Element(tag)
     child.text = _NOT_XML.sub("\ufffd", str(value))
     return child
+
+
+def escaped(words: str) -> bytes:
+    return escape(_NOT_XML.sub("\ufffd", words), quote=False).encode()
 
 
 def serialise(root: Element) -> bytes:
@@ -85,3 +90,14 @@ def file_info(file: File, *children: Element, **more: object) -> Element:
 
 def read_file_info(info: Element) -> File:
     return File(file_name(info), whole(info, "nbytes"), text(info, "md5_cksum"))
+
+
+def input_info(wanted: Input, url: str | None = None) -> Element:
+    mappers = [element("mapper", name=peer.name, address=peer.address) for peer in wanted.holders]
+    return file_info(wanted.file, *([element("mapreduce", *mappers)] if mappers else []), url=url)
+
+
+def read_input_info(info: Element) -> Input:
+    mappers = info.iterfind("mapreduce/mapper")
+    holders = tuple(Peer(text(each, "name"), text(each, "address")) for each in mappers)
+    return Input(read_file_info(info), holders, on_server=info.find("url") is not None)

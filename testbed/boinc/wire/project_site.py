@@ -11,8 +11,9 @@ from testbed.boinc.messages import File
 from testbed.boinc.server import Server
 from testbed.boinc.wire import uploads
 from testbed.boinc.wire.elements import FILE_NAME, Malformed
-from testbed.boinc.wire.replies import Project, write_reply
+from testbed.boinc.wire.replies import Project, for_stock_client, write_reply
 from testbed.boinc.wire.requests import read_request
+from testbed.experiment.topology import Node
 
 _MAX_REQUEST_BYTES = 16_000_000
 _MAX_HEAD_BYTES = 16_000
@@ -57,18 +58,23 @@ class Uploads:
 
 
 def project_site(
-    server: Server, files: Uploads, project: Project, accounts: Mapping[str, str]
+    server: Server, files: Uploads, project: Project, accounts: Mapping[str, Node]
 ) -> web.Application:
     """`accounts` gives the node that owns each authenticator."""
-    authenticators = {node: authenticator for authenticator, node in accounts.items()}
+    names = {authenticator: node.name for authenticator, node in accounts.items()}
+    authenticators = {name: authenticator for authenticator, name in names.items()}
 
     async def master_page(_: web.Request) -> web.Response:
         return web.Response(text=f"<scheduler>{project.url}scheduler</scheduler>\n")
 
     async def scheduler(http: web.Request) -> web.Response:
-        request = read_request(await http.read(), accounts)
-        reply = await server.handle(request)
-        return web.Response(body=write_reply(reply, project, authenticators[request.host.name]))
+        request = read_request(body := await http.read(), names)
+        reply, authenticator = await server.handle(request), authenticators[request.host.name]
+        more = {}
+        if accounts[authenticator].client == "stock":
+            # Told to drop an unstarted task, it may drop a started one and leave it running.
+            reply, more = reply._replace(needless=()), for_stock_client(body, project)
+        return web.Response(body=write_reply(reply, project, authenticator, **more))
 
     async def download(http: web.Request) -> web.FileResponse:
         return web.FileResponse(files.disk.folder / http.match_info["name"])
@@ -90,7 +96,7 @@ def project_site(
             size = files.size(uploads.read_size_query(head))
             return uploads.write_status(uploads.OK, file_size=size)
         file, offset, authenticator = uploads.read_head(head)
-        if not server.expects(accounts.get(authenticator, ""), file.name):
+        if not server.expects(names.get(authenticator, ""), file.name):
             raise Malformed(f"{file.name} is not an output of a task that you hold")
 
         async def blocks() -> AsyncIterator[bytes]:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from testbed.boinc.messages import Burn, Input, Peer, Task, WorkReply, output_names
+from testbed.boinc.messages import Burn, Task, WorkReply, output_names
 from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire.requests import FLOPS_AT_SPEED_ONE, PLATFORM
+from testbed.boinc.wire.signing import SigningKey
 from testbed.boinc.wire.uploads import MAX_UPLOAD_BYTES
 
 _VERSION = 100
@@ -19,9 +20,20 @@ _VERSION = 100
 class Project(NamedTuple):
     url: str
     epoch: float  # the Unix time at which the run's clock read zero
+    key: SigningKey | None = None  # needed only for stock clients
 
 
-def write_reply(reply: WorkReply, project: Project, authenticator: str) -> bytes:
+def for_stock_client(request: bytes, project: Project) -> dict[str, object]:
+    """The further elements that it needs. An id or a key sent twice would upset it."""
+    key = project.key if b"<code_sign_key>" not in request else None
+    return {
+        "hostid": 1 if b"<hostid>0</hostid>" in request else None,
+        "code_sign_key": key and key.public_text(),
+        "next_rpc_delay": 1,  # or an empty reply would silence it for minutes
+    }
+
+
+def write_reply(reply: WorkReply, project: Project, authenticator: str, **more: object) -> bytes:
     root = xml.element(
         "scheduler_reply",
         *(xml.element("result_ack", name=name) for name in reply.acknowledged),
@@ -29,6 +41,7 @@ def write_reply(reply: WorkReply, project: Project, authenticator: str) -> bytes
         *(part for task in reply.tasks for part in _task(task, project, authenticator)),
         xml.element("mapreduce", *(xml.leaf("ended_job", job) for job in reply.ended_jobs)),
         project_name="testbed",
+        **more,
     )
     return xml.serialise(root)
 
@@ -50,11 +63,14 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
             job=xml.whole(unit, "mapreduce/job"),
             stage=xml.text(unit, "mapreduce/stage"),
             program=xml.read_file_info(programs[xml.text(unit, "app_name")]),
-            inputs=tuple(_read_input(infos[n]) for n in xml.texts(unit, "file_ref/file_name")),
+            inputs=tuple(
+                xml.read_input_info(infos[n]) for n in xml.texts(unit, "file_ref/file_name")
+            ),
             output_count=len(result.findall("file_ref")),
             memory=xml.whole(unit, "rsc_memory_bound"),
             deadline=xml.number(result, "report_deadline") - project.epoch,
             burn=_read_burn(unit.findtext("command_line")),
+            uploads=unit.find("mapreduce/no_upload") is None,
         )
 
     return WorkReply(
@@ -69,25 +85,34 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
     app, outputs = task.program.name, output_names(task.name, task.output_count)
     version = {"version_num": _VERSION, "platform": PLATFORM}
     yield xml.element("app", name=app)
-    yield xml.file_info(task.program, url=f"{project.url}download/{app}", executable=True)
+    yield xml.file_info(
+        task.program,
+        url=f"{project.url}download/{app}",
+        executable=True,
+        file_signature=project.key and project.key.sign(task.program.md5),
+    )
     yield xml.element(
         "app_version",
         xml.element("file_ref", file_name=app, main_program=True),
         app_name=app,
         **version,
+        api_version="7.20.5",
         avg_ncpus=1,
         flops=FLOPS_AT_SPEED_ONE,
     )
-    for file, holders in task.inputs:
-        mappers = [xml.element("mapper", name=peer.name, address=peer.address) for peer in holders]
-        extension = [xml.element("mapreduce", *mappers)] if mappers else []
-        yield xml.file_info(file, *extension, url=f"{project.url}download/{file.name}")
+    for each in task.inputs:
+        yield xml.input_info(
+            each, f"{project.url}download/{each.file.name}" if each.on_server else None
+        )
     yield xml.element(
         "workunit",
         *_references("in", [each.file.name for each in task.inputs]),
-        xml.element("mapreduce", job=task.job, stage=task.stage),
+        xml.element("mapreduce", job=task.job, stage=task.stage, no_upload=not task.uploads),
         name=task.unit,
         app_name=app,
+        rsc_fpops_est=60 * FLOPS_AT_SPEED_ONE,  # a guess; the server decides how many tasks fit
+        rsc_fpops_bound=1e18,
+        rsc_disk_bound=1e12,
         rsc_memory_bound=task.memory,
         command_line=command_line(task) or None,
     )
@@ -115,15 +140,17 @@ def command_line(task: Task) -> str:
     if task.burn is None:
         return ""
     phases = (f"{seconds!r}:{busy!r}" for seconds, busy in task.burn.phases)
-    return ",".join([task.unit, str(task.output_count), str(task.burn.output_bytes), *phases])
+    return ",".join([task.burn.label, str(task.output_count), str(task.burn.output_bytes), *phases])
 
 
 def _read_burn(argument: str | None) -> Burn | None:
     if not argument:
         return None
-    _, _, output_bytes, *phases = argument.split(",")
+    label, _, output_bytes, *phases = argument.split(",")
     pairs = (phase.split(":") for phase in phases)
-    return Burn(tuple((float(seconds), float(busy)) for seconds, busy in pairs), int(output_bytes))
+    return Burn(
+        tuple((float(seconds), float(busy)) for seconds, busy in pairs), int(output_bytes), label
+    )
 
 
 def _references(prefix: str, names: list[str]) -> Iterator[Element]:
@@ -131,9 +158,3 @@ def _references(prefix: str, names: list[str]) -> Iterator[Element]:
         yield xml.element(
             "file_ref", file_name=name, open_name=f"{prefix}_{number}", copy_file=True
         )
-
-
-def _read_input(info: Element) -> Input:
-    mappers = info.iterfind("mapreduce/mapper")
-    holders = tuple(Peer(xml.text(each, "name"), xml.text(each, "address")) for each in mappers)
-    return Input(xml.read_file_info(info), holders)

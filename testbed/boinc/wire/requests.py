@@ -1,5 +1,7 @@
 """`<scheduler_request>`."""
 
+import re
+import sys
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
@@ -11,6 +13,8 @@ FLOPS_AT_SPEED_ONE = 1e9
 
 # A result's state and exit status, as the stock client reports them.
 _SUCCEEDED, _FAILED, _ABORTED = (5, 0), (3, 1), (6, 202)
+# The stock client wraps a program's standard error in this, whatever bytes it holds.
+_CDATA = re.compile(rb"<!\[CDATA\[(.*?)(?:\]\]>\s*(?=</stderr_out>)|\Z)", re.DOTALL)
 
 
 def write_request(request: WorkRequest, authenticator: str) -> bytes:
@@ -45,7 +49,7 @@ def write_request(request: WorkRequest, authenticator: str) -> bytes:
 
 def read_request(data: bytes, accounts: Mapping[str, str]) -> WorkRequest:
     """`accounts` gives the node that owns each authenticator."""
-    root = xml.parse(data, "scheduler_request")
+    root = xml.parse(_CDATA.sub(_as_text, data), "scheduler_request")
     if (name := accounts.get(xml.text(root, "authenticator"))) is None:
         raise xml.Malformed("unknown authenticator")
     cores = xml.whole(root, "host_info/p_ncpus")
@@ -57,15 +61,23 @@ def read_request(data: bytes, accounts: Mapping[str, str]) -> WorkRequest:
         memory=next(iter(xml.wholes(root, "host_info/m_nbytes")), None),
         address=root.findtext("mapreduce/address"),
     )
-    wants_work = xml.number(root, "work_req_seconds") > 0
+    reports = tuple(map(_read_result, root.iterfind("result")))
+    listed, reported = xml.texts(root, "other_results/other_result/name"), {r.task for r in reports}
+    wanted = xml.whole(root, "cpu_req_instances")
+    if root.find("mapreduce") is None:  # the stock client asks in seconds, for hours of work
+        wanted = sys.maxsize if xml.number(root, "work_req_seconds") > 0 else 0
     return WorkRequest(
         host,
-        wanted=xml.whole(root, "cpu_req_instances") if wants_work else 0,
-        holding=xml.texts(root, "other_results/other_result/name"),
-        reports=tuple(map(_read_result, root.iterfind("result"))),
+        wanted,
+        holding=tuple(name for name in listed if name not in reported),
+        reports=reports,
         jobs=xml.wholes(root, "mapreduce/job"),
         may_wait=root.find("mapreduce/may_wait") is not None,
     )
+
+
+def _as_text(section: re.Match[bytes]) -> bytes:
+    return xml.escaped(section[1].decode(errors="replace"))
 
 
 def _result(report: Report) -> Element:
@@ -73,6 +85,11 @@ def _result(report: Report) -> Element:
     return xml.element(
         "result",
         *map(xml.file_info, report.outputs),
+        *(
+            [xml.element("mapreduce", *map(xml.input_info, report.missing))]
+            if report.missing
+            else []
+        ),
         name=report.task,
         state=state,
         exit_status=status,
@@ -83,6 +100,8 @@ def _result(report: Report) -> Element:
 def _read_result(result: Element) -> Report:
     name = xml.text(result, "name")
     outcome = xml.whole(result, "state"), xml.whole(result, "exit_status")
+    if missing := result.findall("mapreduce/file_info"):
+        return Report(name, missing=tuple(map(xml.read_input_info, missing)))
     if outcome == _SUCCEEDED:
         return Report(name, tuple(map(xml.read_file_info, result.iterfind("file_info"))))
     if outcome == _ABORTED:

@@ -32,6 +32,7 @@ class Transport:
         self._authenticator = authenticator
         self._address = address
         self._disk = disk
+        self.garbles = False  # a fault: it serves wrong bytes
         self._begun: set[str] = set()  # uploads that may have arrived in part
 
     async def call(self, request: WorkRequest) -> WorkReply:
@@ -45,7 +46,7 @@ class Transport:
         url = f"http://{peer.address}/mapreduce/{job}/{file.md5}" if peer else on_server
         md5, path = hashlib.md5(), self._disk.path(file)
         async with _connection(STALL_SECONDS) as session, session.get(url) as response:
-            path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)  # it may be linked to a file that is served
             with path.open("wb") as out:
                 async for block in response.content.iter_any():
                     if out.tell() + len(block) > file.size:
@@ -68,10 +69,12 @@ class Transport:
         self._begun.difference_update(file.name for file in files)
 
     async def serve(self, find: FindOutput) -> None:
-        async def output(http: web.Request) -> web.FileResponse:
+        async def output(http: web.Request) -> web.StreamResponse:
             file = find(int(http.match_info["job"]), http.match_info["md5"])
             if file is None or http.query_string:
                 raise web.HTTPNotFound
+            if self.garbles:
+                return web.Response(body=b"?" * file.size)
             return web.FileResponse(self._disk.path(file))
 
         site = web.Application()

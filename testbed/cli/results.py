@@ -1,0 +1,32 @@
+"""The commands that read stored results."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.cli.shared import (
+    Overrides,
+    exit_statuses,
+)
+
+
+def power(
+    source: Annotated[
+        Path, typer.Argument(metavar="RUN|CSV", help="A run folder, or seconds and amperes.")
+    ],
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Work out losses again, from a stored run or from a real meter's readings."""
+    with exit_statuses():
+        from testbed.cli.text import power_rows, table
+        from testbed.results.folder import RunFolder
+        from testbed.results.readings import power_of_readings, power_of_run
+
+        if source.is_dir():
+            (model, figures), kind = power_of_run(RunFolder(source), overrides or ()), "modelled"
+        else:
+            (model, figures), kind = power_of_readings(source, overrides or ()), "measured"
+        print(json.dumps(figures, indent=2) if as_json else table(power_rows(model, figures, kind)))

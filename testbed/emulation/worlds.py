@@ -1,0 +1,135 @@
+"""The world as the server and a client find it inside their containers."""
+
+import asyncio
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from testbed.boinc.disk import Disk, stderr_of
+from testbed.boinc.messages import Report, Task, digest
+from testbed.boinc.wire.project_site import Uploads
+from testbed.boinc.wire.replies import Project, command_line
+from testbed.boinc.wire.transport import Transport
+from testbed.boinc.world import Saved
+from testbed.emulation.machine import SYSTEM_PATH
+from testbed.emulation.ray_workers import slot_files
+from testbed.events import EventLog
+from testbed.experiment import Experiment
+from testbed.experiment.topology import Node
+from testbed.mapreduce.burning import CORE_SHARE, SCALE
+from testbed.mapreduce.program import TASK_ENVIRONMENT
+
+# Inside a container
+DISK, EVENTS, LOG = "/var/lib/boinc", "/var/log/events.jsonl", "/var/log/node.log"
+SERVER_PORT, PEER_PORT = 80, 31416
+
+
+class Brief(NamedTuple):
+    """What every actor is told."""
+
+    experiment: Experiment
+    origin: float  # the machine's monotonic time when the run's clock read zero
+    project: Project
+
+
+class NodeWorld:
+    def __init__(self, brief: Brief, node: Node) -> None:
+        self._origin, scale = brief.origin, brief.experiment.cpu_scale
+        self._node, self._slots = node, slot_files()
+        self._environment = {
+            "PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}",
+            **TASK_ENVIRONMENT,
+        }
+        self._environment |= {SCALE: str(scale), CORE_SHARE: str(scale * node.speed)}
+        self._events = EventLog(Path(EVENTS), self.now)
+        self._log = open(LOG, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
+        self.disk = Disk(Path(DISK))
+
+    def now(self) -> float:
+        return time.monotonic() - self._origin
+
+    def record(self, event: str, **fields: object) -> None:
+        self._events.record(event, **fields)
+        self.log(" ".join([event, *(f"{key}={value}" for key, value in fields.items())]))
+
+    def log(self, text: str) -> None:
+        print(f"{self.now():9.3f} {text}", file=self._log)
+
+    async def compute(self, task: Task, slot: int) -> Report:
+        command = [sys.executable, str(self.disk.path(task.program)), command_line(task)]
+        with self.disk.workplace(task) as folder:
+            with (folder / "stderr").open("wb") as output:
+                async with self.in_slot(slot, command, folder, output) as process:
+                    status = await process.wait()
+            if printed := stderr_of(folder):
+                self.log(f"{task.name} printed:\n{printed}")
+            return await asyncio.to_thread(self.disk.collect, task, folder, status)
+
+    @asynccontextmanager
+    async def in_slot(
+        self, slot: int, command: list[str], folder: Path, output: IO[bytes] | int
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Run a command in a slot's cgroup, and end it and its children afterwards."""
+        gate = "sh", "-c", 'read _ && exec "$@"', "sh"  # holds it back until it is in the cgroup
+        process = await asyncio.create_subprocess_exec(
+            *gate,
+            *command,
+            cwd=folder,
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            assert process.stdin
+            await asyncio.to_thread(self._join_slot, process.pid, slot)
+            process.stdin.write(b"\n")
+            process.stdin.close()
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+
+    def _join_slot(self, pid: int, slot: int) -> None:
+        for procs in self._slots[slot]:
+            os.write(procs, b"%d" % pid)
+
+
+class ServerWorld(NodeWorld):
+    def __init__(self, brief: Brief) -> None:
+        super().__init__(brief, brief.experiment.topology.everyone[0])
+        self.uploads = Uploads(self.disk)
+        self.holds, self.cut, self.filler = self.uploads.holds, self.disk.cut, self.disk.filler
+
+
+class ClientWorld(NodeWorld):
+    def __init__(self, brief: Brief, node: Node, authenticator: str, address: str) -> None:
+        super().__init__(brief, node)
+        self.transport = transport = Transport(brief.project, authenticator, address, self.disk)
+        self.call, self.serve = transport.call, transport.serve
+        self.download, self.upload = transport.download, transport.upload
+        self.copy, self.discard = self.disk.copy, self.disk.discard
+        self.lie: str | None = None
+        self._state = self.disk.folder / "client.pickle"
+        self.saved = pickle.loads(self._state.read_bytes()) if self._state.exists() else Saved()
+
+    def save(self) -> None:
+        (draft := self._state.with_suffix(".new")).write_bytes(pickle.dumps(self.saved))
+        draft.replace(self._state)
+
+    async def compute(self, task: Task, slot: int) -> Report:
+        report = await super().compute(task, slot)
+        if self.lie and report.outputs:
+            report = self.disk.falsify(report, self.lie)
+            where = {"node": self._node.name, "task": task.name}
+            self.record("result_corrupted", **where, digest=digest(report.outputs))
+        return report

@@ -1,0 +1,68 @@
+"""The `testbed` fixture, for fault tests. See docs/faults.md.
+
+Every pytest run of the environment loads this file, so the testbed is imported only when used.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from testbed.results.result import Result
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--emulate", action="store_true", help="run testbed experiments on containers")
+
+
+@pytest.fixture
+def testbed(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> "Runner":
+    return Runner(tmp_path_factory, emulate=request.config.getoption("emulate"))
+
+
+class Runner:
+    def __init__(self, folders: pytest.TempPathFactory, emulate: bool) -> None:
+        self._folders, self._emulate = folders, emulate
+
+    def run(
+        self,
+        experiment: str | Path | Mapping[str, Any],
+        *,
+        faults: Sequence[Mapping[str, Any]] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        simulate: bool | None = None,
+        expect: str = "succeeded",
+    ) -> "Result":
+        """Run a file, a bundled name or a mapping, and fail the test unless it ends as expected."""
+        __tracebackhide__ = True
+        from testbed import running
+        from testbed.emulation.machine import require_emulation
+        from testbed.errors import CannotEmulate
+        from testbed.experiment import load_experiment
+        from testbed.results.result import Result
+
+        changes = {**(settings or {}), **({} if faults is None else {"faults": faults})}
+        overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in changes.items()]
+        loaded = load_experiment(experiment, overrides)
+        simulate = not self._emulate if simulate is None else simulate
+        if not simulate:
+            try:
+                require_emulation(loaded)
+            except CannotEmulate as reason:
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+        out = self._folders.mktemp("run")
+        command = ["testbed", "run", str(out / "experiment.yaml"), *["--simulate"] * simulate]
+        # pytest shows what a test printed when it fails, whichever assertion does.
+        print(f"Seed {loaded.seed}. The record is in {out}. Repeat it: {shlex.join(command)}")
+        _, summary = running.run(loaded, simulate=simulate, out=out)
+        if summary["status"] == "interrupted":
+            raise KeyboardInterrupt
+        if summary["status"] != expect:
+            failed = [f"{c['name']}: {c['detail']}" for c in summary["checks"] if not c["passed"]]
+            pytest.fail("\n".join([f"The run {summary['status']}.", *summary["errors"], *failed]))
+        return Result(out)
