@@ -1,0 +1,68 @@
+"""Makes a workload's paths absolute, and refuses those that name no job or input."""
+
+import glob
+import os
+import symtable
+from pathlib import Path
+
+from testbed import bundled
+from testbed.experiment.base import KeyPath, Problem
+from testbed.experiment.document import Document
+from testbed.experiment.finding import blaming, find
+from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
+
+
+def with_files(workload: Job | JobList | Trace, document: Document) -> Job | JobList | Trace:
+    if isinstance(workload, Job):
+        return _job_with_files(workload, document, ("workload",))
+    if isinstance(workload, JobList):
+        listed = enumerate(workload.jobs)
+        jobs = tuple(_job_with_files(job, document, ("workload", "jobs", n)) for n, job in listed)
+        return workload.model_copy(update={"jobs": jobs})
+    with blaming(document, "workload", "trace") as folder:
+        file = find(workload.trace, folder, {TABLE_1: Path()}, "trace")
+    return workload.model_copy(update={"trace": str(file.resolve()) if file.name else TABLE_1})
+
+
+def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
+    with blaming(document, *at, "job") as folder:
+        found: dict[str, object] = {"job": _job(job.job, folder, job.reduces > 0)}
+    if isinstance(job.input, tuple):
+        files: list[str] = []
+        for position, pattern in enumerate(job.input):
+            with blaming(document, *at, "input", position) as folder:
+                files += _input_files(pattern, folder)
+        found["input"] = tuple(files)
+    return job.model_copy(update=found)
+
+
+def _job(name: str, folder: Path, reduces: bool) -> str:
+    """A bundled job's name, or the absolute path of a file that looks like a job."""
+    file = find(name, folder, bundled.JOBS, "job")
+    if file == bundled.JOBS.get(name.lower()):
+        return name.lower()
+    try:
+        # Read, not run: what a job raises belongs to the run.
+        names = symtable.symtable(file.read_text(encoding="utf-8-sig"), str(file), "exec")
+    except SyntaxError as error:
+        raise Problem(f"{file}:{error.lineno}: {error.msg}. Correct the Python there.") from None
+    except (OSError, ValueError) as error:
+        raise Problem(f"cannot read {file} as UTF-8 text: {error}.") from None
+    defined = {each.get_name() for each in names.get_symbols() if each.is_local()}
+    for function in ("map(line)", "reduce(key, values)")[: 1 + reduces]:
+        if function.partition("(")[0] not in defined:
+            raise Problem(f"{file} lacks a function. Add `def {function}`, which yields pairs.")
+    return str(file.resolve())
+
+
+def _input_files(pattern: str, folder: Path) -> list[str]:
+    pattern = os.path.expanduser(pattern)
+    literal = os.path.exists(folder / pattern)
+    matches = [pattern] if literal else glob.glob(pattern, root_dir=folder, recursive=True)
+    files: set[Path] = set()
+    for match in (folder / each for each in matches):
+        within = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else [""]
+        files.update(match / name for name in within if (match / name).is_file())
+    if not files:
+        raise Problem(f"no file is at {(folder / pattern).absolute()}. Correct the path.")
+    return [str(file.resolve()) for file in sorted(files)]
