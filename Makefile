@@ -24,3 +24,8 @@ lint: setup
 
 setup:
 	@sh scripts/setup.sh
+
+# The container tests on a stock kernel, with cgroup v2 and netem.
+.PHONY: test-vm
+test-vm:
+	sh scripts/test-vm.sh
