@@ -11,9 +11,10 @@ from test_server import Project, in_a_loop
 
 from testbed.boinc.disk import Disk
 from testbed.boinc.hosting import Hosting
-from testbed.boinc.messages import File, Peer
-from testbed.boinc.wire import replies
+from testbed.boinc.messages import File, Host, Peer, WorkRequest
+from testbed.boinc.wire import replies, uploads
 from testbed.boinc.wire.project_site import Uploads, listening, project_site
+from testbed.boinc.wire.requests import write_request
 from testbed.boinc.wire.transport import Transport
 from testbed.boinc.world import Refused, Saved, Unreachable
 
@@ -73,6 +74,42 @@ async def test_an_upload_for_no_task_of_the_node_is_refused(tmp_path):
         with pytest.raises(Refused, match="not an output of a task that you hold"):
             await transport.upload((disk.file("x_0"),))
         assert not list(files.disk.folder.iterdir())
+
+
+async def post(transport, path, body):
+    async with aiohttp.request("POST", transport._project.url + path, data=body) as response:
+        return response.status, await response.text()
+
+
+ENTITIES = b'<!DOCTYPE r [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;">]>'
+HONEST = write_request(WorkRequest(Host("a", 1, 1, 1.0, None, None), wanted=0), "key")
+
+
+@in_a_loop
+async def test_bad_requests_are_refused_and_the_server_carries_on(tmp_path):
+    async with site(tmp_path) as (transport, disk, name, files):
+        for body in (
+            b"",
+            b"\xff\xfe",
+            b"<scheduler_request>",
+            b"<scheduler_request/>",
+            ENTITIES + HONEST,
+        ):
+            assert (await post(transport, "scheduler", body))[0] == 400
+        assert (await post(transport, "scheduler", HONEST))[0] == 200
+        file = disk.file(name)
+        for bad, data, cause in (
+            (file._replace(name=f"../{name}"), b"", "not an acceptable file name"),
+            (file._replace(size=uploads.MAX_UPLOAD_BYTES + 1), b"", "an upload has 0 to"),
+            (file._replace(size=3), b"more than three", "more data than"),
+        ):
+            head = uploads.write_head(uploads.Upload(bad, 0, "key"))
+            assert cause in (await post(transport, "file_upload_handler", head + data))[1]
+        with pytest.raises(Refused, match="404"):
+            await transport.download(File("..%2Fa%2Fx_0", 1, ""), 0, None)
+        assert not list(files.disk.folder.iterdir())
+        await transport.upload((file,))
+        assert files.holds(file)
 
 
 class Mapper:

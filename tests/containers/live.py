@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from helpers import TESTBED, Run, matching
@@ -85,16 +85,18 @@ class Live(Run):
         return ["nsenter", f"--net=/proc/{pid}/ns/net", *map(str, command)]
 
     def leftovers(self):
-        """Its containers and folder, and any process started with that folder as its home."""
-        workspace = Path("/var/lib/testbed", self.id)
-        found = self.containers() + [workspace] * workspace.exists()
-        for environment in Path("/proc").glob("[0-9]*/environ"):
-            try:
-                if bytes(workspace) in environment.read_bytes():
-                    found.append((environment.parent / "cmdline").read_text())
-            except OSError:
-                continue
-        return found
+        return leftovers(self.id)
+
+
+def leftovers(run_id):
+    """A run's containers and folder, and any process started with that folder as its home."""
+    workspace = Path("/var/lib/testbed", run_id)
+    found = docker("ps", "-aq", f"--filter=label=testbed.run={run_id}").split()
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if bytes(workspace) in environment.read_bytes():
+                found.append((environment.parent / "cmdline").read_text())
+    return found + [workspace] * workspace.exists()
 
 
 @contextmanager
