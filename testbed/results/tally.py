@@ -38,6 +38,7 @@ class Tally:
         self.jobs: dict[int, JobTally] = {}
         self.failures: list[str] = []
         self.network: dict[str, str] = {}
+        self.strains: dict[str, str] = {}  # by kind, why the machine distorted the run
         self.tasks: Counter[tuple[str, str]] = Counter()  # by stage and state
         self.bytes: Counter[str] = Counter()  # by source: server, peer, local or upload
         self.sent: Counter[str] = Counter()  # payload, by node
@@ -90,6 +91,8 @@ class Tally:
                 job.finished, job.outputs = time, event["outputs"]
             case ("job", "failed") | ("run", "stopped"):
                 self.failures.append(event["cause"])
+            case "machine", "strained":
+                self.strains.setdefault(event["kind"], event["reason"])
             case "network", "built":
                 self.network = {key: event[key] for key in ("delay", "congestion_control")}
             case "stack", "off" | "waking" | "on" as state:
