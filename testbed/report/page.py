@@ -1,0 +1,91 @@
+"""What every page shares: its frame, its colours, and figures that are part of the one file.
+
+A template extends `base.html` and imports `macros.html`. Everything that it is given is escaped.
+Draw inside `with style():`, or in a function decorated with `@style()`.
+"""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+PURPLE, SKY, INK, GREY = "#cc79a7", "#56b4e9", "#1f2933", "#9aa5b1"
+COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, INK, GREY)
+WIDTH = 9.0  # inches, which fill the page
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_STYLE: dict[str, Any] = {
+    "axes.edgecolor": GREY,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": "medium",
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "savefig.dpi": 160,  # of the parts that are too dense for vectors
+    "svg.fonttype": "none",  # text stays text
+    "svg.hashsalt": "testbed",  # the same figure gives the same bytes
+    "text.parse_math": False,  # a $ in a name is a $
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]):
+        yield
+
+
+def new_figure(height: float, width: float = WIDTH) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its file, and its anchor in the page
+    title: str
+    caption: str
+    figure: Figure
+
+
+@style()
+def inline_svg(figure: Figure) -> Markup:
+    drawing = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser brings the fonts
+        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(drawing, format="svg", metadata=unsigned)
+    text = drawing.getvalue()
+    return Markup(text[text.index("<svg") :])
+
+
+@style()
+def save_figure(figure: Figure, path: Path) -> None:
+    """In the format that the path's ending names."""
+    figure.savefig(path)
+
+
+def render(template: Path | str, **values: object) -> str:
+    """`template` is the name of one of ours, or the path of one that lies elsewhere."""
+    template = _TEMPLATES / template
+    environment = Environment(
+        loader=FileSystemLoader([template.parent, _TEMPLATES]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["svg"] = inline_svg
+    return environment.get_template(template.name).render(values)

@@ -1,0 +1,48 @@
+"""Quantities and names, as the pages write them."""
+
+from collections.abc import Sequence
+
+from rich.filesize import decimal
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{round(value, 4):.3g}"
+
+
+def seconds(time: float) -> str:
+    return f"{number(time)} s"
+
+
+def watts(power: float) -> str:
+    return f"{number(power)} W"
+
+
+def joules(energy: float) -> str:
+    factor, prefix = scale(energy)
+    return f"{number(energy / factor)} {prefix}J"
+
+
+def size(total: float) -> str:
+    return decimal(round(total))
+
+
+def scale(largest: float) -> tuple[float, str]:
+    """A power of a thousand and its prefix."""
+    power = sum(largest >= 1000**n for n in range(1, 5))
+    return 1000**power, ("", "k", "M", "G", "T")[power]
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def listed(items: Sequence[str], most: int = 6) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def short(name: str, most: int = 24) -> str:
+    """For a figure's label. The end is kept, since it tells a group's nodes apart."""
+    return name if len(name) <= most else f"{name[: most - 9]}…{name[-8:]}"
