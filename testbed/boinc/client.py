@@ -119,7 +119,9 @@ class Client:
         except Refused as refusal:
             report = Report(task.name, error=str(refusal))
         finally:
-            self._world.discard(each.file for each in task.inputs)
+            # A reduce's input may be the very file that this node serves to others.
+            inputs = (each.file for each in task.inputs)
+            self._world.discard(f for f in inputs if self._hosting.find(task.job, f.md5) != f)
         self._finish(report)
 
     async def _compute(self, task: Task) -> Report:

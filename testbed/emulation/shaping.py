@@ -8,6 +8,7 @@ from testbed.errors import CannotEmulate
 from testbed.experiment.topology import FRAME_BYTES, Link
 
 _BURST_SECONDS = 0.004  # enough to make up for a late timer
+_MOST_QUEUE_BYTES = 2**31  # tc takes 32 bits
 
 
 def is_impaired(link: Link) -> bool:
@@ -18,7 +19,7 @@ def rate_limit(device: str, link: Link, queue_bytes: int, parent: str = "root") 
     if link.rate is None:
         return []
     burst = max(2 * FRAME_BYTES, round(link.rate / 8 * _BURST_SECONDS))
-    limits = f"rate {link.rate:.0f}bit burst {burst} limit {queue_bytes}"
+    limits = f"rate {link.rate:.0f}bit burst {burst} limit {min(queue_bytes, _MOST_QUEUE_BYTES)}"
     return [f"tc qdisc replace dev {device} {parent} handle 2: tbf {limits}"]
 
 

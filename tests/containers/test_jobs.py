@@ -32,6 +32,7 @@ def test_peers_halve_the_servers_upload_and_finish_sooner(tmp_path):
     assert peers.summary["turnaround_seconds"] < server.summary["turnaround_seconds"]
     assert (server.summary["peer_bytes"], server.output) == (0, peers.output)
     for result in peers, server:
+        assert not result.events("download_failed")  # no mapper drops a file that it has reduced
         rows = (result.folder / "samples.csv").read_text().splitlines()
         on_the_link = int([row for row in rows if ",server," in row][-1].split(",")[4])
         assert 1.04 < on_the_link / result.summary["server_upload_bytes"] < 1.15
