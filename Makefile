@@ -13,7 +13,8 @@ demo: setup
 		printf '\n%s\n%s\n' "That run was SIMULATED. For real containers, mend each FAIL:" "$$findings"; \
 	fi
 
-test: setup
+test:
+	@sh scripts/setup.sh --tests
 	$(AS_ROOT) $(BIN)/pytest
 
 lint: setup

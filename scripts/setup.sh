@@ -1,25 +1,58 @@
 #!/bin/sh
 # Installs what is missing, and says what. Running it again is quick.
+# With --tests, it also installs the programs that only the tests use.
 set -eu
 cd "$(dirname "$0")/.."
 
 # Mininet brings mnexec. Ping is for the tests.
 EMULATION_PACKAGES="mininet net-tools iproute2 iptables procps iputils-ping"
 
+sudo=""
+[ "$(id -u)" = 0 ] || sudo=sudo
+updated=""
+
+installed() {
+    dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'
+}
+
 apt_install() {
     missing=""
     for package in "$@"; do
-        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
-            missing="$missing $package"
+        installed "$package" || missing="$missing $package"
     done
     [ -n "$missing" ] || return 0
     echo "Installing system packages:$missing"
-    sudo=""
-    [ "$(id -u)" = 0 ] || sudo=sudo
-    $sudo apt-get update -qq &&
-        $sudo env DEBIAN_FRONTEND=noninteractive \
-            apt-get install -y -qq --no-install-recommends $missing >/dev/null
+    [ -n "$updated" ] || $sudo apt-get update -qq || return
+    updated=yes
+    $sudo env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends $missing >/dev/null
 }
+
+# Debian starts and enables a package's service, and the testbed wants only its program.
+# Arguments: the package, whose service has the same name, and the program.
+install_without_service() {
+    if installed "$1" || command -v "$2" >/dev/null; then
+        return 0
+    fi
+    if systemctl cat "$1.service" 2>/dev/null | grep -q '^# /etc/systemd/'; then
+        echo "You have a $1 service of your own, so that package is left out. Put $2 on PATH."
+        return 0
+    fi
+    # While it is masked, it cannot start even for a moment.
+    $sudo systemctl mask --runtime "$1.service" >/dev/null 2>&1 || true
+    trap "retire_service $1; exit 130" HUP INT TERM
+    apt_install "$1" || echo "$1 could not be installed."
+    retire_service "$1"
+    trap - HUP INT TERM
+}
+
+# Each of these fails harmlessly where its init system, or the package, is absent.
+retire_service() {
+    $sudo systemctl unmask --runtime "$1.service" || true
+    $sudo systemctl disable --now "$1.service" || true
+    $sudo update-rc.d "$1" disable || true
+    $sudo invoke-rc.d "$1" stop || true
+} >/dev/null 2>&1
 
 find_python() {
     for python in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
@@ -37,6 +70,13 @@ if command -v apt-get >/dev/null; then
     fi
     find_python >/dev/null || apt_install python3-venv
     find_python >/dev/null || apt_install python3.11-venv
+    install_without_service prometheus prometheus
+    if [ "${1:-}" = --tests ]; then
+        install_without_service boinc-client boinc
+        # Ubuntu has it only as a snap.
+        command -v chromium >/dev/null || apt_install chromium ||
+            echo "Chromium could not be installed, so the tests that need it will not run."
+    fi
 fi
 
 if ! cat pyproject.toml constraints.txt | cmp -s - .venv/installed; then

@@ -10,9 +10,10 @@ from testbed.emulation.machine import require_emulation
 from testbed.errors import CannotEmulate
 from testbed.events import EventLog, read_events
 from testbed.experiment import Experiment
+from testbed.metrics.exporter import exporting
+from testbed.metrics.watching import Watch
 from testbed.results.folder import RunFolder, require_unused
 from testbed.results.judging import judge
-from testbed.results.live import LiveRun
 from testbed.results.summary import Summary
 from testbed.results.tally import Tally
 from testbed.simulation.simulator import simulation
@@ -51,15 +52,11 @@ def run(
     with ExitStack() as stack:
         world = stack.enter_context(_world(experiment, simulate, origin))
         staged = stage(experiment, world.server_disk, with_filler=not simulate)
-        exporter = None
-        if not simulate or metrics_port is not None:
-            from testbed.metrics import exporting
-
-            exporter = stack.enter_context(exporting(metrics_port or 0))
+        exporter = stack.enter_context(exporting(metrics_port if simulate else metrics_port or 0))
         folder = RunFolder.create(experiment, out)
         stack.callback(folder.hand_to_user)
-        if exporter:
-            exporter.run = LiveRun(experiment, folder)
+        exporter.follow(Watch(experiment, folder, world.mode, len(staged.plans)))
+        if exporter.url:
             observer.note(f"Metrics are at {exporter.url}")
         for warning in advice(experiment, staged, simulate):
             observer.note(f"Warning: {warning}")
@@ -72,6 +69,7 @@ def run(
         summary = judge(
             experiment, staged, folder, world.server_disk, tally, world.mode, interrupted
         )
+        exporter.status = summary["status"]
     if isinstance(stop, CannotEmulate):
         raise stop
     return folder, summary

@@ -2,7 +2,7 @@
 
 import typer
 
-from testbed.cli import experiments, machine, results, run
+from testbed.cli import experiments, machine, monitor, results, run
 
 app = typer.Typer(
     help="An emulated cluster for MapReduce, volunteer computing and data-centre power.",
@@ -15,5 +15,6 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(experiments.check)
 app.command()(results.power)
+app.command()(monitor.monitor)
 app.command()(machine.doctor)
 app.command()(machine.clean)

@@ -77,9 +77,10 @@ def test_a_scrape_shows_the_busy_node_drawing_more_than_the_idle(cluster):
     time.sleep(1.5)  # a full window of the meter
     families = text_string_to_metric_families(urlopen(cluster.metrics_url).read().decode())
     metrics = {
-        (sample.name.removeprefix("testbed_"), *sorted(sample.labels.values())): sample.value
+        (sample.name.removeprefix("testbed_"), *labels): sample.value
         for family in families
         for sample in family.samples
+        for labels in [sorted(value for key, value in sample.labels.items() if key != "run")]
     }
     busy = cluster.wait_for("map_started")["node"]
     currents = {key[1]: value for key, value in metrics.items() if key[0] == "node_current_amperes"}

@@ -1,0 +1,34 @@
+groups:
+  - name: testbed
+    interval: 1s
+    rules:
+      # A long task or a slow transfer is no stall. The slowest link carries 1,000 bytes a second,
+      # and asking for work takes less than half of that. A simulation ends itself when it stalls.
+      - alert: TestbedJobStalled
+        expr: |
+          max by (run) (min_over_time(testbed_jobs{state="started"}[1m])) > 0
+          and on (run) testbed_run_status{status="running"} == 1
+          and on (run) testbed_run_info{mode="emulated"}
+          and on (run) testbed_run_info offset 1m
+          unless on (run) changes(testbed_work_units[1m]) > 0
+          unless on (run) rate(testbed_node_cpu_seconds_total[1m]) > 0.001
+          unless on (run) rate(testbed_link_bytes_total{node!="server"}[1m]) > 500
+        labels:
+          severity: warning
+        annotations:
+          summary: "Run {{ $labels.run }} has computed and moved nothing for a minute."
+
+      - alert: TestbedNodeLost
+        expr: testbed_node_up == 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Node {{ $labels.node }} of run {{ $labels.run }} was killed or has died."
+
+      - alert: TestbedMachineOverloaded
+        expr: testbed_machine_strained == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "The machine has distorted run {{ $labels.run }} ({{ $labels.kind }})."
+          description: "The run's summary gives the reason. Use fewer nodes or a lower cpu_scale."

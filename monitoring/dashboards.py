@@ -1,0 +1,247 @@
+"""Writes the dashboards in grafana/dashboards/. Run it after changing this file."""
+
+import json
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as styles
+from grafana_foundation_sdk.models import dashboard as models
+
+SOURCE = models.DataSourceRef(type_val="prometheus", uid="${source}")
+
+
+def of(metric, *matchers):
+    selector = ", ".join(['run="$run"', *matchers])
+    return f"testbed_{metric}{{{selector}}}"
+
+
+def last(series):
+    """Finds a run that has ended, too."""
+    return f"last_over_time({series}[$__range])"
+
+
+def per_second(counter, clock="run_seconds_total"):
+    """A rate on the run's own clock, which in a simulation is not Prometheus's.
+
+    No counter resets within a run. Unlike `rate`, `delta` stretches both sides alike.
+    """
+    ticks = f"(delta({of(clock)}[$__rate_interval]) > 0)"
+    return f"delta({counter}[$__rate_interval]) / on (run) group_left () {ticks}"
+
+
+def panel(builder, title, reading, unit, queries, instant):
+    builder.title(title).description(reading).unit(unit).datasource(SOURCE).interval("1s")
+    for letter, (legend, expression) in zip("ABCD", queries.items(), strict=False):
+        query = prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend)
+        builder.with_target(query.instant() if instant else query.range())
+    return builder
+
+
+def figure(title, reading, unit, queries, width=6):
+    builder = stat.Panel().span(width).height(4).color_mode(styles.BigValueColorMode.NONE)
+    builder.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    return panel(builder, title, reading, unit, queries, instant=True)
+
+
+def words(title, reading, queries):
+    return figure(title, reading, "none", queries).text_mode(styles.BigValueTextMode.NAME)
+
+
+def graph(title, reading, unit, queries):
+    builder = timeseries.Panel().span(12).height(8).min(0)
+    legend = common.VizLegendOptions().show_legend(True)
+    builder.legend(legend.display_mode(styles.LegendDisplayMode.LIST))
+    return panel(builder, title, reading, unit, queries, instant=False)
+
+
+def run_panels():
+    validated = of("work_units", 'state="validated"')
+    states_seen = f"max_over_time({of('tasks')}[$__range]) > 0"
+    units = f"sum by (stage) ({of('work_units')})"
+    return [
+        words(
+            "Experiment",
+            "Its name, and whether it is emulated or simulated.",
+            {"{{name}} ({{mode}})": last(of("run_info"))},
+        ),
+        words(
+            "Status",
+            "As last seen. A run that was killed outright stays at running.",
+            {"{{status}}": f"{last(of('run_status'))} == 1"},
+        ),
+        figure(
+            "Clock",
+            "The run's own time: with set-up if emulated, and virtual if simulated.",
+            "s",
+            {"clock": last(of("run_seconds_total"))},
+        ),
+        figure(
+            "Strains on the machine",
+            "Above 0, the machine did not keep up and the run's timings are distorted.",
+            "none",
+            {"strains": f"sum({last(of('machine_strained'))})"},
+        ),
+        graph(
+            "Progress",
+            "The share of work units with a quorum. It falls when a new job adds units.",
+            "percentunit",
+            {"{{stage}}": f"sum by (stage) ({validated}) / ({units} > 0)"},
+        ).max(1),
+        graph(
+            "Tasks",
+            "Replicas in each state. Many unsent means too few slots; late means a slow node.",
+            "none",
+            {"{{stage}} {{state}}": f"{of('tasks')} and {states_seen}"},
+        ),
+        graph(
+            "CPU of each node's tasks",
+            "As a share of one real core. A busy core of speed 1 shows the run's cpu_scale.",
+            "percentunit",
+            {"{{node}}": per_second(of("node_cpu_seconds_total"))},
+        ),
+        graph(
+            "Jobs and lost nodes",
+            "Started jobs that pile up mean overload. Lost nodes were killed or have died.",
+            "none",
+            {"jobs {{state}}": of("jobs"), "nodes lost": f"sum(1 - {of('node_up')})"},
+        ),
+    ]
+
+
+def network_panels():
+    server, peers = (of("downloaded_bytes_total", f'source="{s}"') for s in ("server", "peer"))
+    uploads = of("uploaded_bytes_total")
+    files = {"from the server": server, "from peers": peers, "to the server": uploads}
+
+    def links(title, direction):
+        way = f'direction="{direction}"'
+        queries = {
+            "{{node}}": f"8 * {per_second(of('link_bytes_total', way))}",
+            "{{node}} limit": f"8 * {of('link_limit_bytes_per_second', way)}",
+        }
+        reading = "Headers included. A dashed line is a limit; an unlimited link has none."
+        dashed = models.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [10, 10]})
+        return graph(title, reading, "bps", queries).override_by_query("B", [dashed])
+
+    return [
+        *(
+            figure(f"Files {way}", "Whole files, as in the summary.", "decbytes", {way: last(s)}, 8)
+            for way, s in files.items()
+        ),
+        graph(
+            "Each link against its limit",
+            "A link near 100% is the bottleneck. Unlimited links are left out.",
+            "percentunit",
+            {
+                "{{node}} {{direction}}": f"{per_second(of('link_bytes_total'))}"
+                f" / on (node, direction) {of('link_limit_bytes_per_second')}"
+            },
+        ),
+        graph(
+            "Server against peers",
+            "Files so far. What peers serve is what BOINC-MR spares the server.",
+            "decbytes",
+            files,
+        ),
+        links("Sending", "up"),
+        links("Receiving", "down"),
+    ]
+
+
+def power_panels():
+    energy = {
+        "stacked nodes": of("energy_joules_total"),
+        "nodes in no stack": of("unstacked_energy_joules_total"),
+    }
+    losses = {kind: of(f"{kind}_loss_joules_total") for kind in ("stack", "conventional")}
+    metered = f"({last(of('metered_seconds_total'))} > 0)"
+    return [
+        figure(
+            "Energy",
+            "Modelled, of the stacked nodes with their stacks' loss, as in the summary.",
+            "joule",
+            {"energy": last(energy["stacked nodes"])},
+            8,
+        ),
+        *(
+            figure(
+                f"Mean {kind} loss",
+                "Modelled, for all stacks together, over the run so far.",
+                "watt",
+                {kind: f"{last(joules)} / {metered}"},
+                8,
+            )
+            for kind, joules in losses.items()
+        ),
+        graph(
+            "Current of each node",
+            "Modelled from CPU use. A stack loses least when its nodes' lines coincide.",
+            "amp",
+            {"{{node}}": of("node_current_amperes")},
+        ),
+        graph(
+            "Imbalance",
+            "Each stack's highest current less its lowest. At 0 the stack loses nothing.",
+            "amp",
+            {"stack {{stack}}": of("stack_imbalance_amperes")},
+        ),
+        graph(
+            "Stack against conventional loss",
+            "Modelled, for all stacks together. The gap is what stacking saves.",
+            "watt",
+            {kind: per_second(joules, "metered_seconds_total") for kind, joules in losses.items()},
+        ),
+        graph("Energy so far", "Modelled. The slope is the power drawn.", "joule", energy),
+    ]
+
+
+def faults():
+    """A band while a fault is in force, and a mark for one that came and went between scrapes."""
+    fired = of("faults_fired_total")
+    expression = f"{of('fault_active')} > 0 or ({fired} > 0 unless {fired} offset $__interval > 0)"
+    query = dashboard.AnnotationQuery().name("Faults").datasource(SOURCE).enable(True)
+    query.icon_color("red").expr(f"max by (fault, kind, node) ({expression})")
+    # The SDK lacks these keys. A node's name is a tag, since Grafana reads a title as HTML.
+    return query.build().to_json() | {"step": "1s", "titleFormat": "{{kind}}", "tagKeys": "node"}
+
+
+def board(name, panels):
+    source = (
+        dashboard.DatasourceVariable("source").id("source").label("Data source").type("prometheus")
+    )
+    run = (
+        dashboard.QueryVariable("run")
+        .id("run")
+        .label("Run")
+        .datasource(SOURCE)
+        .query("label_values(testbed_run_info, run)")
+        .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(models.VariableSort.ALPHABETICAL_DESC)  # the newest first
+    )
+    others = dashboard.DashboardLink("Testbed").type(models.DashboardLinkType.DASHBOARDS)
+    builder = (
+        dashboard.Dashboard(f"Testbed: {name}")
+        .uid(f"testbed-{name}")
+        .tags(["testbed"])
+        .time("now-5m", "now")
+        .refresh("2s")
+        .tooltip(models.DashboardCursorSync.CROSSHAIR)
+        .link(others.tags(["testbed"]).include_vars(True).keep_time(True))
+        .with_variable(source)
+        .with_variable(run)
+    )
+    for number, each in enumerate(panels, start=1):
+        builder.with_panel(each.id(number))
+    built = builder.build().to_json() | {"annotations": {"list": [faults()]}}
+    return json.dumps(built, cls=JSONEncoder, indent=1, sort_keys=True) + "\n"
+
+
+def dashboards():
+    panels = {"run": run_panels(), "network": network_panels(), "power": power_panels()}
+    return {f"{name}.json": board(name, each) for name, each in panels.items()}
+
+
+if __name__ == "__main__":
+    for name, text in dashboards().items():
+        (Path(__file__).parent / "grafana" / "dashboards" / name).write_text(text, encoding="utf-8")

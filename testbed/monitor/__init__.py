@@ -1,0 +1,1 @@
+"""Prometheus and Grafana, set up for the testbed. See docs/monitoring.md."""

@@ -1,0 +1,74 @@
+# Rule tests for promtool.
+rule_files: [../monitoring/alerts.yml]
+evaluation_interval: 10s
+
+tests:
+  - name: of runs that finish no unit, only the one that does nothing has stalled
+    interval: 10s
+    input_series:
+      - {series: 'testbed_jobs{run="stuck", state="started"}', values: 1x12}
+      - {series: 'testbed_run_status{run="stuck", status="running"}', values: 1x12}
+      - {series: 'testbed_run_info{run="stuck", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_work_units{run="stuck", state="validated"}', values: 3x12}
+      - {series: 'testbed_node_cpu_seconds_total{run="stuck", node="a"}', values: 5x12}
+      - {series: 'testbed_link_bytes_total{run="stuck", node="a"}', values: 0+2000x12}
+      - {series: 'testbed_link_bytes_total{run="stuck", node="server"}', values: 0+90000x12}
+
+      - {series: 'testbed_jobs{run="computing", state="started"}', values: 1x12}
+      - {series: 'testbed_run_status{run="computing", status="running"}', values: 1x12}
+      - {series: 'testbed_run_info{run="computing", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_node_cpu_seconds_total{run="computing", node="a"}', values: 0+0.1x12}
+
+      - {series: 'testbed_jobs{run="fetching", state="started"}', values: 1x12}
+      - {series: 'testbed_run_status{run="fetching", status="running"}', values: 1x12}
+      - {series: 'testbed_run_info{run="fetching", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_link_bytes_total{run="fetching", node="a"}', values: 0+10000x12}
+
+      - {series: 'testbed_jobs{run="between-jobs", state="started"}', values: 0x8 1x3}
+      - {series: 'testbed_run_status{run="between-jobs", status="running"}', values: 1x12}
+      - {series: 'testbed_run_info{run="between-jobs", mode="emulated"}', values: 1x12}
+
+      - {series: 'testbed_jobs{run="interrupted", state="started"}', values: 1x12}
+      - {series: 'testbed_run_status{run="interrupted", status="running"}', values: 1x3 0x8}
+      - {series: 'testbed_run_info{run="interrupted", mode="emulated"}', values: 1x12}
+    alert_rule_test:
+      - eval_time: 30s
+        alertname: TestbedJobStalled
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: TestbedJobStalled
+        exp_alerts:
+          - exp_labels: {run: stuck, severity: warning}
+            exp_annotations: {summary: Run stuck has computed and moved nothing for a minute.}
+
+  - name: a node is lost until it returns
+    interval: 10s
+    input_series:
+      - {series: 'testbed_node_up{run="r", node="a"}', values: 1 0 1}
+      - {series: 'testbed_node_up{run="r", node="b"}', values: 1 1 1}
+    alert_rule_test:
+      - eval_time: 10s
+        alertname: TestbedNodeLost
+        exp_alerts:
+          - exp_labels: {run: r, node: a, severity: warning}
+            exp_annotations: {summary: Node a of run r was killed or has died.}
+      - eval_time: 20s
+        alertname: TestbedNodeLost
+        exp_alerts: []
+
+  - name: a strain is an overload
+    interval: 10s
+    input_series:
+      - {series: 'testbed_machine_strained{run="r", kind="cpu"}', values: 0 1}
+      - {series: 'testbed_machine_strained{run="r", kind="memory"}', values: 0 0}
+    alert_rule_test:
+      - eval_time: 0s
+        alertname: TestbedMachineOverloaded
+        exp_alerts: []
+      - eval_time: 10s
+        alertname: TestbedMachineOverloaded
+        exp_alerts:
+          - exp_labels: {run: r, kind: cpu, severity: critical}
+            exp_annotations:
+              summary: The machine has distorted run r (cpu).
+              description: The run's summary gives the reason. Use fewer nodes or a lower cpu_scale.

@@ -1,0 +1,84 @@
+"""The monitor beside simulated runs, and the files of monitoring/."""
+
+import os
+import re
+import runpy
+import socket
+import subprocess
+
+import pytest
+from helpers import REPOSITORY, cli, simulate
+from monitored import MONITORING, ODD_NAME, dashboards, monitor, require, until
+
+psutil = pytest.importorskip("psutil")
+
+
+def test_a_run_shorter_than_a_scrape_is_kept_and_nothing_outlives_the_monitor(tmp_path):
+    with monitor(tmp_path) as prometheus:
+        assert re.search("docker pull grafana/grafana|Grafana is at", prometheus.said)
+        family = psutil.Process(prometheus.process.pid).children()
+        listening = [c for p in family for c in p.net_connections() if c.status == "LISTEN"]
+        assert [tuple(each.laddr) for each in listening] == [("127.0.0.1", prometheus.port)]
+
+        workload = {"input": {"generate": "200kB"}, "maps": 4, "reduces": 2}
+        faults = [{"kind": "pause", "node": "n-1", "at": "0s", "for": "1s"}]
+        result = simulate(tmp_path, 4, name=ODD_NAME, workload=workload, faults=faults)
+        label = prometheus.ended(result.folder)
+        assert re.fullmatch(r"\d{8}-\d{6}-i-mine-i-a-b-n-é-[0-9a-f]{6}", label)
+        assert label in prometheus.api("label/run/values", **{"match[]": "testbed_run_info"})
+        (info,) = prometheus.query(f'testbed_run_info{{run="{label}"}}')
+        assert (info["metric"]["name"], info["metric"]["mode"]) == (ODD_NAME, "simulated")
+        prometheus.assert_agrees_with(label, result.summary)
+        for board in dashboards():
+            assert prometheus.drawn(board["annotations"]["list"][0], label)
+            for panel in board["panels"]:
+                assert panel["type"] != "stat" or prometheus.drawn(panel["targets"][0], label)
+
+        prometheus.process.kill()
+        until(lambda: not any(map(is_alive, family)))
+
+
+def is_alive(process):
+
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    "command, flag", [(["monitor"], "--port"), (["run", "demo", "--simulate"], "--metrics-port")]
+)
+def test_a_port_in_use_is_named_with_its_flag(tmp_path, command, flag):
+    require("prometheus")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        environment = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
+        refused = cli(*command, flag, port, cwd=tmp_path, env=environment)
+    assert refused.returncode == 2
+    assert refused.stderr == f"error: port {port}: Address already in use. Give another {flag}.\n"
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["check", "config", "--lint-fatal", MONITORING / "prometheus.yml"],
+        ["test", "rules", REPOSITORY / "tests" / "alerts.yml"],
+    ],
+)
+def test_promtool_accepts_the_configuration_and_the_rule_tests(arguments):
+    require("promtool")
+    subprocess.run(["promtool", *arguments], check=True)
+
+
+def test_each_alert_has_a_rule_test_that_fires_it():
+    rules, tests = MONITORING / "alerts.yml", REPOSITORY / "tests" / "alerts.yml"
+    fired = re.findall(r"alertname: (\w+)\s+exp_alerts:\s+- exp_labels", tests.read_text())
+    assert set(fired) == set(re.findall(r"- alert: (\w+)", rules.read_text()))
+
+
+def test_the_committed_dashboards_are_those_that_the_script_writes():
+    written = runpy.run_path(MONITORING / "dashboards.py")["dashboards"]()
+    committed = MONITORING.glob("grafana/dashboards/*.json")
+    assert written == {path.name: path.read_text() for path in committed}
