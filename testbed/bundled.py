@@ -12,5 +12,5 @@ def _by_name(folder: str, pattern: str) -> dict[str, Path]:
 
 
 EXPERIMENTS = _by_name("experiments", "*.yaml")
-TOPOLOGIES = _by_name("topologies", "*.yaml")
+TOPOLOGIES = _by_name("topologies", "*.*")
 JOBS = _by_name("workloads", "*.py")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from traceback import format_exception
 
 
 class BadInput(Exception):
@@ -22,3 +23,11 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(wrong.lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Use one of: {', '.join(choices[:20])}."
+
+
+def users_traceback(error: Exception, file: str) -> str:
+    """From where it entered the user's file, or only the message if it never did."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != file:
+        frames = frames.tb_next
+    return "".join(format_exception(type(error), error, frames)).rstrip()

@@ -15,11 +15,12 @@ from ray.exceptions import RayActorError, RayError
 from testbed.boinc.wire.replies import Project
 from testbed.boinc.wire.signing import SigningKey
 from testbed.emulation import actors, worlds
+from testbed.emulation.addresses import control_address, data_address
 from testbed.emulation.cgroups import Cgroups
 from testbed.emulation.containers import Container, Containers
 from testbed.emulation.launcher import Orders
 from testbed.emulation.meter import Meter
-from testbed.emulation.network import CONGESTION_CONTROL, Network, control_address, data_address
+from testbed.emulation.network import CONGESTION_CONTROL, Network
 from testbed.emulation.ray_workers import start_actor, start_ray
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate

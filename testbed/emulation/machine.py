@@ -10,7 +10,7 @@ from typing import NamedTuple
 from testbed.errors import CannotEmulate
 from testbed.experiment import Experiment
 
-MAX_NODES = 250
+MAX_NODES, MAX_ROUTERS = 250, 100
 STOCK_CLIENT = "/usr/bin/boinc"
 _PACKAGES = {
     "mnexec": "mininet",
@@ -50,6 +50,8 @@ def require_emulation(experiment: Experiment | None = None) -> None:
     findings = [finding for finding in examine() if finding.mend]
     if experiment and (count := len(experiment.topology.clients)) > MAX_NODES:
         findings.append(Finding("nodes", f"{count} is too many", f"Use at most {MAX_NODES}."))
+    if experiment and (count := len(experiment.topology.routers)) > MAX_ROUTERS:
+        findings.append(Finding("routers", f"{count} is too many", f"Use at most {MAX_ROUTERS}."))
     stock = experiment and any(node.client == "stock" for node in experiment.topology.clients)
     if stock and not os.path.exists(STOCK_CLIENT):
         mend = "apt-get install --no-install-recommends boinc-client"

@@ -22,8 +22,8 @@ from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
 from testbed.emulation import worker_stub
+from testbed.emulation.addresses import HEAD_ADDRESS, RAYLET_PORT
 from testbed.emulation.cgroups import Cgroups
-from testbed.emulation.network import HEAD_ADDRESS, RAYLET_PORT
 
 _PLACEMENT, _SLOT_FILES = "TESTBED_PLACEMENT", "TESTBED_SLOT_FILES"
 _PR_SET_PDEATHSIG = 1

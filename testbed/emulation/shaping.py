@@ -5,7 +5,7 @@ from math import isclose
 from typing import Any
 
 from testbed.errors import CannotEmulate
-from testbed.experiment.topology import FRAME_BYTES, Link
+from testbed.experiment.links import FRAME_BYTES, Link
 
 _BURST_SECONDS = 0.004  # enough to make up for a late timer
 _MOST_QUEUE_BYTES = 2**31  # tc takes 32 bits

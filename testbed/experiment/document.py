@@ -1,7 +1,9 @@
 """YAML as the user wrote it, remembering which file, line or flag each value came from."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,13 +27,14 @@ class Origin:
     label: str
     folder: Path  # where its relative paths start
     tree: Node | None = None
+    depth: int = 0  # the steps of a path that lead to the tree's root
 
     def locate(self, path: KeyPath) -> str:
         """The label, with the line of as much of `path` as was written."""
         if (node := self.tree) is None:
             return self.label
         mark = node.start_mark
-        for step in path[len(self.path) :]:
+        for step in path[self.depth :]:
             if isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.value):
                 node = node.value[step]
                 mark = node.start_mark
@@ -67,8 +70,19 @@ class Document:
         tree, values = _parse(text, str(file))
         if not isinstance(values, dict):
             raise BadInput(f"{file}:1: holds no settings. Write lines of `key: value`.")
-        self._origins.append(Origin(at, str(file), file.parent, tree))
+        self._origins.append(Origin(at, str(file), file.parent, tree, len(at)))
         return values
+
+    def credit(self, file: Path, at: KeyPath) -> None:
+        """Note that a file in another format supplies the section `at`."""
+        self._origins.append(Origin(at, str(file), file.parent))
+
+    @contextmanager
+    def keeping(self, paths: list[KeyPath]) -> Iterator[None]:
+        """These values keep their origin, though a file supplies the rest of their section."""
+        kept = [replace(self._origin(path), path=path) for path in paths]
+        yield
+        self._origins += kept
 
     def override(self, assignment: str) -> None:
         """Apply `KEY=VALUE`, where the key is dotted and names list entries by their `name`."""

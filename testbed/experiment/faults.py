@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 from testbed.errors import suggest
 from testbed.events import TRIGGERS, has_node
 from testbed.experiment.base import AnyCase, KeyPath, Number, Problem, Section, Whole
-from testbed.experiment.topology import UNLIMITED_RATE, Delay, LinkRate, Loss
+from testbed.experiment.links import UNLIMITED_RATE, Delay, LinkRate, Loss
 from testbed.experiment.units import Duration, Period
 
 TRIGGER = "trigger"  # as a node: the one whose event fired the fault

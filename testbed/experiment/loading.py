@@ -85,13 +85,33 @@ def _validate(kind: type[S], document: Document) -> S:
 def _write_out(document: Document) -> None:
     """Replace references and short forms by what they stand for, so `--set` can reach inside."""
     values = document.values
-    if isinstance(name := values.get("topology"), str):
-        with blaming(document, "topology") as folder:
-            file = find(name, folder, bundled.TOPOLOGIES, "topology")
-        values["topology"] = document.include(file, ("topology",))
+    if isinstance(topology := values.get("topology"), str):
+        topology = {"file": topology}
+    if isinstance(topology, dict) and "file" in topology:
+        values["topology"] = _read_topology(document, dict(topology))
     values["scheduler"] = Scheduler.expand(values.get("scheduler"))
     if isinstance(boinc := values.get("boinc"), dict):
         boinc["replicas"] = Replicas.expand(boinc.get("replicas"))
+
+
+def _read_topology(document: Document, written: dict[str, Any]) -> dict[str, Any]:
+    """The keys beside `file` replace what the file gives."""
+    at, choice = ("topology",), str(written.pop("topo", ""))
+    with blaming(document, *at) as folder:
+        file = find(str(written.pop("file")), folder, bundled.TOPOLOGIES, "topology")
+    with document.keeping([(*at, key) for key in written]):
+        if file.suffix.lower() == ".py":
+            from testbed.experiment.importing.topo import read_topo
+
+            read = read_topo(file, choice)
+        elif file.suffix.lower() in (".graphml", ".xml"):
+            from testbed.experiment.importing.zoo import read_zoo
+
+            read = read_zoo(file)
+        else:
+            return document.include(file, at) | written
+        document.credit(file, at)
+    return read | written
 
 
 def _explain(fault: ErrorDetails) -> tuple[KeyPath, str]:

@@ -2,33 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from testbed.experiment.base import AnyCase, Name, Number, Problem, Section, Whole
-from testbed.experiment.units import DURATION, RATE, SHARE, Duration, Rate, Share, Size, within
+from testbed.errors import suggest
+from testbed.experiment.base import AnyCase, KeyPath, Name, Number, Problem, Section, Whole
+from testbed.experiment.links import CORE, FRAME_BYTES, Access, Link, Trunk
+from testbed.experiment.units import Size
+
+if TYPE_CHECKING:
+    from testbed.experiment.routing import Routing
 
 SERVER = "server"
 RESERVED_NAMES = (SERVER, "trigger")
 SERVER_CORES = 4  # only set-up and clean-up tasks use them
 MAX_NODES = 20_000
-FRAME_BYTES = 1514  # a full packet, with its Ethernet, IP and TCP headers
-
-LinkRate = Annotated[Rate, within(RATE, "8kbit/s", "1Tbit/s")]
-UNLIMITED_RATE = "100Gbit/s"  # what a limit is lifted to: more than the machine can send
-Loss = Annotated[Share, within(SHARE, "0%", "50%")]
-Delay = Annotated[Duration, within(DURATION, "0s", "2s")]
-
-
-@dataclass(frozen=True)
-class Link:
-    """One direction of a cable. `rate` is in bit/s, headers included; None is unlimited."""
-
-    rate: float | None
-    delay: float
-    jitter: float
-    loss: float
+MAX_LINKS = 2_000
 
 
 @dataclass(frozen=True)
@@ -41,38 +31,30 @@ class Node:
     speed: float = 1.0
     memory: int | None = None
     client: str | None = None  # None on the server
+    router: str = CORE
+    nat: bool = False
 
     def fits(self, task_memory: int) -> bool:
         return self.memory is None or task_memory <= self.memory
 
 
-class Access(Section):
-    """How a node is attached to the core."""
-
-    up: LinkRate | None = None
-    down: LinkRate | None = None
-    delay: Delay = 0.0
-    jitter: Delay = 0.0
-    loss: Loss = 0.0
-
-    @model_validator(mode="after")
-    def _jitter_within_delay(self) -> Self:
-        if self.jitter > self.delay:
-            raise Problem("jitter cannot exceed the delay. Lower it or raise `delay`.", "jitter")
-        return self
-
-    def link(self, rate: float | None) -> Link:
-        return Link(rate, self.delay, self.jitter, self.loss)
-
-
 class NodeGroup(Access):
     name: Name
+    """Any printable text up to 80 characters, but not `server` or `trigger`."""
     count: Annotated[Whole, Field(ge=0, le=MAX_NODES)] | None = None
+    """Makes `name-1` to `name-N`. 0 leaves the group out."""
     cores: Annotated[Whole, Field(ge=1, le=64)] = 1
+    """Modelled cores."""
     slots: Annotated[Whole, Field(ge=1, le=64)] = Field(default_factory=lambda node: node["cores"])
+    """Tasks that it runs at once, each on at most one core. By default, as many as its cores."""
     speed: Annotated[Number, Field(gt=0)] = 1.0
+    """Of each core. Times `cpu_scale`, it must be from 0.001 to 1."""
     memory: Size | None = None
+    """What it declares to the server, which sends it no task that needs more."""
     client: Annotated[Literal["boinc-mr", "boinc", "stock"], AnyCase] = "boinc-mr"
+    """`boinc` neither serves nor uses peers. `stock` is the real BOINC program."""
+    nat: bool = False
+    """It accepts no connection. It does not know that, so reducers try it and time out."""
 
     def names(self) -> list[str]:
         if self.count is None:
@@ -80,7 +62,7 @@ class NodeGroup(Access):
         return [f"{self.name}-{number}" for number in range(1, self.count + 1)]
 
     def members(self) -> list[Node]:
-        hardware = self.cores, self.slots, self.speed, self.memory, self.client
+        hardware = self.cores, self.slots, self.speed, self.memory, self.client, self.at, self.nat
         return [
             Node(name, self.link(self.up), self.link(self.down), *hardware) for name in self.names()
         ]
@@ -88,7 +70,11 @@ class NodeGroup(Access):
 
 class Topology(Section):
     server: Access = Access()
+    """The server's link."""
     nodes: tuple[NodeGroup, ...]
+    """The volunteers: up to 20,000, and 250 on containers."""
+    links: Annotated[tuple[Trunk, ...], Field(max_length=MAX_LINKS)] = ()
+    """Between routers. With none, the network is a star."""
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -105,6 +91,51 @@ class Topology(Section):
             raise Problem("there are no nodes. Add some, like {name: home, count: 4}.", "nodes")
         return self
 
+    @model_validator(mode="after")
+    def _is_connected(self) -> Self:
+        joined: set[frozenset[str]] = set()
+        for position, link in enumerate(self.links):
+            if (ends := frozenset(link.between)) in joined:
+                mend = "Write one, with the sum of their rates."
+                raise Problem(f"two links join these routers. {mend}", "links", position)
+            joined.add(ends)
+        if len(self.routers) == 1:
+            return self
+        linked = [router for link in self.links for router in link.between]
+        places: dict[KeyPath, Access] = {("server",): self.server}
+        places |= {("nodes", position): group for position, group in enumerate(self.nodes)}
+        for path, access in places.items():
+            if access.at not in linked:
+                mend = suggest(access.at, dict.fromkeys(linked)) if linked else "Add `links`."
+                cause = f"the network is disconnected: no link leads to the router '{access.at}'"
+                raise Problem(f"{cause}. {mend}", *path, "at")
+        if len(parts := self._routing.parts()) > 1:
+            cut_off = min(next(part for part in parts if self.server.at not in part))
+            raise Problem(
+                f"the network is disconnected, in {len(parts)} parts: no path leads from "
+                f"'{self.server.at}' to '{cut_off}'. Add links, or keep one part.",
+                "links",
+            )
+        return self
+
+    @cached_property
+    def routers(self) -> tuple[str, ...]:
+        attached = (access.at for access in (self.server, *self.nodes))
+        return tuple(dict.fromkeys([*attached, *(a for a, _ in self.trunks)]))
+
+    @cached_property
+    def trunks(self) -> dict[tuple[str, str], Link]:
+        """Each direction of each link between routers."""
+        return {
+            ends: trunk.link(trunk.rate)
+            for trunk in self.links
+            for ends in (trunk.between, trunk.between[::-1])
+        }
+
+    def hops(self, source: str, target: str) -> list[tuple[str, str]]:
+        """The trunks from one router to another."""
+        return self._routing.hops(source, target) if source != target else []
+
     @cached_property
     def clients(self) -> tuple[Node, ...]:
         return tuple(node for group in self.nodes for node in group.members())
@@ -112,10 +143,9 @@ class Topology(Section):
     @cached_property
     def everyone(self) -> tuple[Node, ...]:
         """The server, then the clients."""
-        server, hardware = self.server, (SERVER_CORES, SERVER_CORES)
-        return Node(
-            SERVER, server.link(server.up), server.link(server.down), *hardware
-        ), *self.clients
+        links = self.server.link(self.server.up), self.server.link(self.server.down)
+        server = Node(SERVER, *links, SERVER_CORES, SERVER_CORES, router=self.server.at)
+        return server, *self.clients
 
     def named(self, name: str) -> list[str]:
         """The nodes that a name stands for: one node, a group's, or none."""
@@ -128,6 +158,23 @@ class Topology(Section):
         round_trip = 2 * (link.delay + self._longest_delay)
         return max(32 * FRAME_BYTES, round((link.rate or 0) / 8 * max(round_trip, 0.01)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which is large and partly cannot be pickled."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
     @cached_property
     def _longest_delay(self) -> float:
-        return max(group.delay for group in (self.server, *self.nodes))
+        """From any router to the farthest node."""
+        access = {(group.at, group.delay) for group in (self.server, *self.nodes)}
+        return max(
+            delay + sum(self.trunks[hop].delay for hop in self.hops(router, at))
+            for router in self.routers
+            for at, delay in access
+        )
+
+    @cached_property
+    def _routing(self) -> "Routing":
+        from testbed.experiment.routing import Routing  # NetworkX is slow to load
+
+        return Routing(self.routers, self.trunks)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from testbed.experiment import faults
-from testbed.experiment.topology import Link, Node
+from testbed.experiment.links import Link
+from testbed.experiment.topology import Node
 
 
 class Conduct(NamedTuple):

@@ -5,11 +5,14 @@ on with what is left, waits for the way to open, or fails.
 """
 
 import asyncio
-from math import inf
+from functools import cache
+from math import inf, prod
+from typing import NamedTuple
 
 from testbed.boinc.world import CONNECT_SECONDS, Unreachable
 from testbed.experiment import Experiment
-from testbed.experiment.topology import FRAME_BYTES, Link, Node
+from testbed.experiment.links import FRAME_BYTES, Link
+from testbed.experiment.topology import Node
 from testbed.faults.conditions import Condition, Cut
 from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
 from testbed.simulation import tcp
@@ -37,10 +40,21 @@ def _capacity(link: Link) -> float:
     return link.rate / 8 if link.rate else inf
 
 
+class Way(NamedTuple):
+    """The trunks from one router to another."""
+
+    trunks: tuple[Resource, ...]
+    delay: float
+    arriving: float  # the share of packets that are not lost
+
+
 class Machines:
     def __init__(self, experiment: Experiment, samples: SampleLog) -> None:
         self._scale = experiment.cpu_scale
         self.named = {n.name: Machine(n, self._scale) for n in experiment.topology.everyone}
+        self._topology = topology = experiment.topology
+        self._trunks = {hop: Resource(_capacity(link)) for hop, link in topology.trunks.items()}
+        self._way = cache(self._find_way)
         self._samples = samples
         self._sharing = Sharing()
         self._now = asyncio.get_running_loop().time
@@ -83,7 +97,8 @@ class Machines:
         stall: float | None = None,
     ) -> None:
         """Move an HTTP body. `round_trips` are those of its handshake and its requests."""
-        round_trip = 2 * (source.node.up.delay + target.node.down.delay)
+        way = self._way(source.node.router, target.node.router)
+        round_trip = 2 * (source.node.up.delay + way.delay + target.node.down.delay)
         wire: float = tcp.on_the_wire(size + HTTP_HEADER_BYTES)
         waiting = round_trips * round_trip + REQUEST_SECONDS * max(0, round_trips - 1)
         deaths = source.deaths + target.deaths
@@ -101,7 +116,7 @@ class Machines:
                 target.down.finished += wire
                 return
             self._sample_links(source, target, self._now())
-            left = await self._sharing.use(_path(source, target, wire), left)
+            left = await self._sharing.use(_path(source, way, target, wire), left)
         target.up.finished += (acknowledgements := tcp.acknowledgements(wire))
         source.down.finished += acknowledgements
         self._sample_links(source, target, now := self._now())
@@ -120,6 +135,12 @@ class Machines:
             machine.next_sample = now + max(SAMPLE_SECONDS, machine.step * now)
             links = round(machine.up.carried(now)), round(machine.down.carried(now))
             self._samples.write(Sample(now, machine.node.name, cpu, cpu, *links))
+
+    def _find_way(self, source: str, target: str) -> Way:
+        hops = self._topology.hops(source, target)
+        links = [self._topology.trunks[hop] for hop in hops]
+        delay, arriving = sum(link.delay for link in links), prod(1 - link.loss for link in links)
+        return Way(tuple(self._trunks[hop] for hop in hops), delay, arriving)
 
     def _sample_links(self, source: Machine, target: Machine, now: float) -> None:
         if source.next_sample <= now:
@@ -161,10 +182,9 @@ class Machines:
             raise Unreachable("no answer") from None
 
 
-def _path(source: Machine, target: Machine, wire_bytes: float) -> tuple[Resource, ...]:
-    out, back = source.node.up, target.node.down
-    if out.loss or back.loss:
-        loss = 1 - (1 - out.loss) * (1 - back.loss)
-        limit = tcp.loss_limit(wire_bytes, 2 * (out.delay + back.delay), loss)
-        return source.up, target.down, Resource(limit)
-    return source.up, target.down
+def _path(source: Machine, way: Way, target: Machine, wire_bytes: float) -> tuple[Resource, ...]:
+    out, back, links = source.node.up, target.node.down, (source.up, target.down, *way.trunks)
+    if loss := 1 - (1 - out.loss) * way.arriving * (1 - back.loss):
+        round_trip = 2 * (out.delay + way.delay + back.delay)
+        return *links, Resource(tcp.loss_limit(wire_bytes, round_trip, loss))
+    return links

@@ -2,7 +2,7 @@
 
 from math import ceil, inf
 
-from testbed.experiment.topology import FRAME_BYTES
+from testbed.experiment.links import FRAME_BYTES
 
 HEADER_BYTES = 66  # Ethernet, IP, and TCP with timestamps
 SEGMENT_BYTES = FRAME_BYTES - HEADER_BYTES

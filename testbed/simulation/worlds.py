@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest, digest
 from testbed.boinc.server import Server
-from testbed.boinc.world import STALL_SECONDS, FindOutput, Refused, Saved, Unreachable
+from testbed.boinc.world import (
+    CONNECT_SECONDS,
+    STALL_SECONDS,
+    FindOutput,
+    Refused,
+    Saved,
+    Unreachable,
+)
 from testbed.events import Record
 from testbed.experiment.topology import SERVER
 from testbed.simulation.machines import Machines
@@ -77,6 +84,9 @@ class ClientWorld(NodeWorld):
             await self._send(self._server, self._machine, file.size, 2, STALL_SECONDS)
             return file.md5
         source, find = self._twin.machines.named[peer.name], self._twin.serving.get(peer.address)
+        if source.node.nat:
+            await asyncio.sleep(CONNECT_SECONDS)
+            raise Unreachable("no answer")
         if not (find and find(job, file.md5)):
             await self._send(source, self._machine, 0, 2 if find else 1, STALL_SECONDS)
             raise Refused("HTTP 404") if find else Unreachable("the connection was refused")

@@ -108,3 +108,14 @@ def launched(file, out, *arguments):
     finally:
         process.send_signal(signal.SIGINT)
         process.wait(PATIENCE)
+
+
+@contextmanager
+def idling(folder, topology, **sections):
+    """A cluster that has started, and does nothing until it is left."""
+    workload = {"model": {"map": {"time": "1h", "busy": "0%"}}, "maps": 1}
+    file = folder / "idle.yaml"
+    file.write_text(json.dumps({"topology": topology, "workload": workload} | sections))
+    with launched(file, folder / "run") as live:
+        live.wait_for("map_started")
+        yield live

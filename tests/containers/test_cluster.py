@@ -1,9 +1,6 @@
 """One live cluster, measured from outside."""
 
-import re
 import statistics
-import subprocess
-import sys
 import time
 from pathlib import Path
 from urllib.request import urlopen
@@ -12,11 +9,11 @@ import pytest
 from helpers import write_experiment
 from prometheus_client.parser import text_string_to_metric_families
 
+from containers.links import PAYLOAD_SHARE, goodput, round_trips
 from containers.live import docker, eventually, launched, obedient_workload
 
 pytestmark = pytest.mark.containers
 
-PAYLOAD_SHARE = 1448 / 1514  # of a full packet
 ODD_NAME = 'nœud "très" <i>long</i>/' + "x" * 36
 NODES = [
     {"name": "far", "count": 2, "delay": "20ms"},
@@ -37,20 +34,6 @@ def cluster(tmp_path_factory):
     with launched(file, folder / "run") as live:
         live.wait_for("map_started")
         yield live
-
-
-def round_trips(cluster, source, target, count):
-    command = "ping", "-n", "-c", count, "-i", "0.02", "-W", "1", cluster.address(target)
-    output = subprocess.check_output(cluster.inside(source, *command), text=True)
-    return [float(ms) for ms in re.findall(r"time=([\d.]+)", output)]
-
-
-def goodput(cluster, source, target):
-    probe = sys.executable, Path(__file__).with_name("probe.py")
-    with subprocess.Popen(cluster.inside(target, *probe), stdout=subprocess.PIPE) as receiver:
-        receiver.stdout.readline()
-        subprocess.run(cluster.inside(source, *probe, cluster.address(target)), check=True)
-        return float(receiver.stdout.readline())
 
 
 def test_two_20_ms_links_make_an_80_ms_round_trip(cluster):

@@ -1,0 +1,57 @@
+"""A router: a Mininet host that forwards, and on which links are shaped, cut and counted."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from mininet.node import Host
+
+from testbed.emulation import shaping
+from testbed.emulation.scripts import run
+from testbed.errors import CannotEmulate
+from testbed.experiment.links import Link
+
+
+class Router:
+    def __init__(self, number: int, host: Host, needs_delay_line: bool) -> None:
+        self.number, self.host = number, host
+        self._lock = threading.Lock()
+        self._delay_line: subprocess.Popen[bytes] | None = None
+        run(host, ["sysctl -qw net.ipv4.ip_forward=1", "ip link set lo up"])
+        if needs_delay_line:
+            command = [sys.executable, "-m", "testbed.emulation.delay_line"]
+            self._delay_line = host.popen(command, stdin=subprocess.PIPE, stderr=None)
+
+    def filter(self, rules: list[str]) -> None:
+        """Make these the only iptables rules."""
+        queue = ["-A FORWARD -j NFQUEUE"] if self._delay_line else []
+        run(self.host, ["iptables-restore <<END", "*filter", *rules, *queue, "COMMIT", "END"])
+
+    def shape(self, port: str, link: Link, queue_bytes: int, netem: bool, where: str) -> None:
+        """Set or change what leaves by a port."""
+        script = shaping.netem(port, link) if netem else []
+        script += shaping.rate_limit(port, link, queue_bytes, "parent 1:1" if netem else "root")
+        if script:
+            found = run(self.host, [*script, f"tc -json qdisc show dev {port}"])
+            shaping.verify(found, link, netem, where)
+
+    def impair(self, port: str, inward: Link, outward: Link, seed: float) -> None:
+        """Without netem, delay and loss are made here, in both directions of a port."""
+        if (line := self._delay_line) and line.stdin and line.stdout:
+            ways = ([link.delay, link.jitter, link.loss] for link in (inward, outward))
+            order = json.dumps([port, *ways, seed]).encode()
+            with self._lock:
+                line.stdin.write(order + b"\n")
+                line.stdin.flush()
+                if line.stdout.readline().strip() != order:
+                    raise CannotEmulate(f"the delay of {port} could not be set")
+
+    def byte_counters(self) -> Iterator[tuple[str, int, int]]:
+        """Each port, with the bytes that came in and went out."""
+        for line in Path(f"/proc/{self.host.pid}/net/dev").read_text().splitlines()[2:]:
+            port, _, numbers = line.lstrip().partition(":")
+            columns = numbers.split()
+            yield port, int(columns[0]), int(columns[8])

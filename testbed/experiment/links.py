@@ -1,0 +1,68 @@
+"""Links: a node's access to its router, and the trunks between routers."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from testbed.experiment.base import Name, Problem, Section
+from testbed.experiment.units import DURATION, RATE, SHARE, Duration, Rate, Share, within
+
+CORE = "core"  # the one router of a star
+FRAME_BYTES = 1514  # a full packet, with its Ethernet, IP and TCP headers
+UNLIMITED_RATE = "100Gbit/s"  # what a limit is lifted to: more than the machine can send
+
+LinkRate = Annotated[Rate, within(RATE, "8kbit/s", "1Tbit/s")]
+Loss = Annotated[Share, within(SHARE, "0%", "50%")]
+Delay = Annotated[Duration, within(DURATION, "0s", "2s")]
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction of a cable. `rate` is in bit/s, headers included; None is unlimited."""
+
+    rate: float | None
+    delay: float
+    jitter: float
+    loss: float
+
+
+class Cable(Section):
+    delay: Delay = 0.0
+    """One way, up to 2 s. A round trip is twice the sum of the delays on its path."""
+    jitter: Delay = 0.0
+    """Each packet's delay varies evenly by up to this much either way. Packets stay in order, so
+    under load the mean delay rises."""
+    loss: Loss = 0.0
+    """The share of packets lost in each direction, up to 50%."""
+
+    @model_validator(mode="after")
+    def _jitter_within_delay(self) -> Self:
+        if self.jitter > self.delay:
+            raise Problem("jitter cannot exceed the delay. Lower it or raise `delay`.", "jitter")
+        return self
+
+    def link(self, rate: float | None) -> Link:
+        return Link(rate, self.delay, self.jitter, self.loss)
+
+
+class Access(Cable):
+    up: LinkRate | None = None
+    """What it can send, headers included: files move at 95.6% of it. Unlimited if left out."""
+    down: LinkRate | None = None
+    """What it can receive. Unlimited if left out."""
+    at: Name = CORE
+    """The router that its link leads to."""
+
+
+class Trunk(Cable):
+    between: tuple[Name, Name]
+    """The two routers that it joins. Naming a router makes it."""
+    rate: LinkRate | None = None
+    """In each direction, shared by all that crosses it. Unlimited if left out."""
+
+    @model_validator(mode="after")
+    def _joins_two_routers(self) -> Self:
+        if self.between[0] == self.between[1]:
+            raise Problem("this joins a router to itself. Name two.", "between")
+        return self

@@ -1,0 +1,46 @@
+"""Networks with cycles and shared links, measured."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import networkx as nx
+import pytest
+from helpers import SHARED_DATA
+
+from containers.links import PAYLOAD_SHARE, goodput, round_trips
+from containers.live import idling
+from testbed.experiment.loading import load_stored_experiment
+
+pytestmark = [pytest.mark.containers, pytest.mark.alone]
+
+ABILENE = SHARED_DATA / "zoo" / "Abilene.graphml"
+
+
+@pytest.fixture(scope="module")
+def ring(tmp_path_factory):
+    with idling(tmp_path_factory.mktemp("ring"), {"file": "ring", "topo": "ring,5"}) as live:
+        yield live
+
+
+def test_every_pair_on_a_ring_connects_by_the_shorter_way(ring):
+    for a, b in combinations(range(1, 6), 2):
+        expected = 2 * (1 + 5 * min(b - a, 5 - b + a) + 1)
+        assert min(round_trips(ring, f"h{a}", f"h{b}", 5)) == pytest.approx(expected, abs=1.2)
+
+
+def test_two_nodes_share_a_bottleneck(ring):
+    with ThreadPoolExecutor() as pool:  # both ways begin with the link from s1 to s2
+        rates = list(pool.map(lambda node: goodput(ring, "server", node), ["h2", "h3"]))
+    assert sum(rates) == pytest.approx(20e6 * PAYLOAD_SHARE, rel=0.05)
+    assert min(rates) > 0.2 * sum(rates)
+
+
+@pytest.mark.skipif(not ABILENE.exists(), reason="the Topology Zoo's files are not here")
+def test_round_trips_on_abilene_are_those_of_the_shortest_paths(tmp_path):
+    with idling(tmp_path, str(ABILENE)) as live:
+        links = load_stored_experiment(live.folder / "experiment.yaml").topology.links
+        graph = nx.Graph([(*link.between, {"weight": link.delay}) for link in links])
+        delays = nx.floyd_warshall(graph)
+        for a, b in combinations(graph, 2):
+            expected = pytest.approx(2000 * delays[a][b], rel=0.05, abs=1)
+            assert min(round_trips(live, a, b, 3)) == expected, (a, b)
