@@ -2,7 +2,7 @@
 
 import typer
 
-from testbed.cli import experiments, machine, monitor, results, run
+from testbed.cli import experiments, machine, monitor, results, run, studies
 
 app = typer.Typer(
     help="An emulated cluster for MapReduce, volunteer computing and data-centre power.",
@@ -14,6 +14,7 @@ app = typer.Typer(
 
 app.command()(run.run)
 app.command()(experiments.check)
+app.command()(studies.sweep)
 app.command()(results.power)
 app.command()(monitor.monitor)
 app.command()(machine.doctor)

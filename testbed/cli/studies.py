@@ -1,0 +1,38 @@
+"""The commands that make many runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.cli.shared import ExperimentName, Overrides, Simulate, exit_statuses
+
+
+def sweep(
+    experiment: ExperimentName,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The sweep's folder. Give it again to resume.")
+    ],
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Values to try, like scheduler=fifo,adaptive."),
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Seeds for each setting.")] = 1,
+    simulate: Simulate = False,
+    overrides: Overrides = None,
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Spread the runs over a Ray cluster.")
+    ] = None,
+) -> None:
+    """Run every combination of some settings, with paired seeds."""
+    with exit_statuses():
+        from testbed.studies.plan import Sweep
+
+        planned = Sweep(experiment, overrides or (), vary or (), repeat, simulate)
+
+        from testbed.cli.study_text import StudyProgress, conclude
+        from testbed.studies.sweeping import run_sweep
+
+        with StudyProgress() as progress:
+            findings = run_sweep(planned, out, ray_address, progress)
+        conclude(findings, out)

@@ -1,0 +1,103 @@
+"""What a sweep or a reproduction prints."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import NoReturn, Self
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from testbed.studies.outcomes import Table
+from testbed.studies.performing import Watcher
+from testbed.studies.plan import Run
+from testbed.studies.publishing import PAGE, Findings
+
+_LOG_EVERY_SECONDS = 5
+_MAX_ROWS = 60
+_EMULATED_SECONDS = 30  # a guess, until one such run has ended
+
+
+class StudyProgress(Watcher):
+    """On standard error: one line that changes on a terminal, a few lines in a log."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._done = self._total = self._failed = 0
+        # By whether runs are simulated, since the two kinds differ so much in length.
+        self._left: Counter[bool] = Counter()
+        self._ended: Counter[bool] = Counter()
+        self._spent = {True: 0.0, False: 0.0}
+        self._last = self._logged = 0.0
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._live.stop()
+        if error is KeyboardInterrupt and self._total:
+            print(f"Stopped at {self._count}. The same command resumes.", file=sys.stderr)
+
+    def warn(self, text: str) -> None:
+        self._console.print(f"Warning: {text}")
+
+    def began(self, left: Sequence[Run], done: int) -> None:
+        self._done, self._total = done, done + len(left)
+        self._left.update(run.simulate for run in left)
+        self._last = self._logged = time.monotonic()
+        self._console.print(f"{len(left):,} to run" + f", {done:,} done before" * bool(done))
+
+    def ended(self, run: Run, status: str) -> None:
+        now = time.monotonic()
+        self._spent[run.simulate] += now - self._last
+        self._last = now
+        self._left[run.simulate] -= 1
+        self._ended[run.simulate] += 1
+        self._done += 1
+        self._failed += status != "succeeded"
+        pace = {kind: self._spent[kind] / count for kind, count in self._ended.items()}
+        left = sum(count * pace.get(kind, _EMULATED_SECONDS) for kind, count in self._left.items())
+        failed = f", {self._failed} failed" * bool(self._failed)
+        line = f"{self._count}{failed}; about {timedelta(seconds=round(left))} left"
+        if self._console.is_terminal:
+            self._live.update(Text(line), refresh=True)
+        elif now >= self._logged + _LOG_EVERY_SECONDS:
+            self._logged = now
+            self._console.print(line)
+
+    @property
+    def _count(self) -> str:
+        return f"{self._done:,} of {self._total:,} runs"
+
+
+def conclude(findings: Findings, out: Path) -> NoReturn:
+    runs, failed = findings.runs, findings.failed
+    print(f"{findings.title}: {runs - failed:,} of {runs:,} runs succeeded")
+    print(*findings.notes, sep="\n")
+    for table in findings.tables:
+        print(f"\n{table.title}\n\n{_markdown(table)}")
+    print(f"\nThe page is {out / PAGE}, and each run's figures are in {out / 'results.csv'}.")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _markdown(table: Table) -> str:
+    rows = [
+        [" ".join(cell.replace("|", r"\|").split()) for cell in row]
+        for row in (table.headings, *table.rows[:_MAX_ROWS])
+    ]
+    # A last column of prose is left ragged.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths[-1] = widths[-1] if widths[-1] <= 40 else len(rows[0][-1])
+    rows.insert(1, ["-" * width for width in widths])
+    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+    if (more := len(table.rows) - _MAX_ROWS) > 0:
+        lines.append(f"\n{more:,} more rows are on the page.")
+    return "\n".join(lines) + f"\n\n{table.note}" * bool(table.note)

@@ -1,0 +1,164 @@
+"""The sweep folder. See docs/sweeps.md.
+
+A run is made in `unfinished/` and renamed into `runs/`, so that whatever ends the command, each run
+is there whole or not at all.
+"""
+
+import json
+import reprlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from testbed.errors import BadInput
+from testbed.experiment import Experiment
+from testbed.results.folder import RunFolder
+from testbed.results.summary import Summary
+from testbed.studies.files import Fingerprints, as_written, files_of
+from testbed.studies.plan import Labels, Run, Setting
+
+FORMAT = 1
+ERROR_FILE = "error.txt"  # in the folder of a run that ended with no summary
+
+_MEND = "Undo that, or give another --out."
+_LOCK = ".lock"
+
+
+class SweepFolder:
+    def __init__(self, path: Path, command: str) -> None:
+        self.path = path
+        self._file, self._unfinished = path / "sweep.json", path / "unfinished"
+        self._record: dict[str, Any] = {
+            "format": FORMAT,
+            "command": command,
+            "settings": {},
+            "files": {},
+        }
+        self._fingerprints = Fingerprints()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                ours = {self.path / _LOCK, _draft(self._file)}
+                if not self._file.exists() and set(self.path.iterdir()) - ours:
+                    raise BadInput(f"{self.path} holds files, and no sweep. Give another --out.")
+                stack.enter_context(FileLock(self.path / _LOCK, timeout=0))
+            except Timeout:
+                raise BadInput(f"a sweep is running in {self.path}. Wait for it to end.") from None
+            except OSError as error:
+                raise BadInput(f"{self.path}: {error.strerror}. Give another --out.") from None
+            if self._file.exists():
+                self._read()
+            stack.callback(RunFolder(self.path).hand_to_user)
+            stack.callback(self._discard_unfinished)
+            self._discard_unfinished()
+            yield
+
+    def admit(
+        self, settings: Sequence[Setting], experiment_now: Callable[[Labels], Experiment | None]
+    ) -> None:
+        """Record the settings, unless one of earlier commands has since changed its meaning."""
+        for stored in self._record["settings"].values():
+            if now := experiment_now(stored["labels"]):
+                if changes := list(_changes(stored["experiment"], as_written(now))):
+                    raise self._changed("the experiment has changed: " + "; ".join(changes[:5]))
+                self.require_same_files(now)
+        for setting in settings:
+            self.require_same_files(setting.experiment)
+            entry = {"labels": setting.labels, "experiment": as_written(setting.experiment)}
+            self._record["settings"][setting.digest] = entry
+        self.write(self._file.name, json.dumps(self._record, indent=1, ensure_ascii=False) + "\n")
+
+    def require_same_files(self, experiment: Experiment) -> None:
+        for file, digest in self._fingerprints.of(files_of(experiment)):
+            if self._record["files"].setdefault(file, digest) != digest:
+                raise self._changed(f"{file} has changed")
+
+    def of(self, run: Run) -> RunFolder:
+        return RunFolder(self.path / "runs" / run.name)
+
+    def is_done(self, run: Run) -> bool:
+        return self.of(run).summary.exists()
+
+    def place_for(self, run: Run) -> Path:
+        """A new one each time: the worker of a killed command may still be writing its last."""
+        self._unfinished.mkdir(exist_ok=True)
+        return Path(mkdtemp(dir=self._unfinished), run.name).absolute()
+
+    def accept(self, run: Run, place: Path) -> None:
+        self.require_same_files(run.experiment)
+        target = self.of(run).path
+        target.parent.mkdir(exist_ok=True)
+        shutil.rmtree(target, ignore_errors=True)  # an earlier try, which left no summary
+        place.rename(target)
+
+    def summary(self, run: Run) -> Summary:
+        folder = self.of(run)
+        if not self.is_done(run):
+            error = (folder.path / ERROR_FILE).read_text(encoding="utf-8")
+            return {"status": "crashed", "errors": [error.partition("\n\n")[0]]}
+        try:
+            summary: Summary = json.loads(folder.summary.read_bytes())
+        except ValueError:
+            mend = "Delete that run's folder, and it is run again."
+            raise BadInput(f"{folder.summary} is damaged. {mend}") from None
+        return summary
+
+    def write(self, name: str, text: str) -> None:
+        try:
+            _draft(self.path / name).write_text(text, encoding="utf-8", newline="")
+            _draft(self.path / name).replace(self.path / name)
+        except OSError as error:
+            mend = "Mend that and give the command again: finished runs are kept."
+            raise BadInput(f"{self.path / name}: {error.strerror}. {mend}") from None
+
+    def _read(self) -> None:
+        try:
+            stored = json.loads(self._file.read_bytes())
+            if stored["format"] != FORMAT:
+                raise BadInput(f"{self.path} has format {stored['format']}. Use a newer testbed.")
+            record = {key: stored[key] for key in self._record}
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{self._file} is not a sweep's record. Give another --out.") from None
+        if (before := record["command"]) != (now := self._record["command"]):
+            raise self._changed(f"the command has changed from `{before}` to `{now}`")
+        self._record = record
+
+    def _discard_unfinished(self) -> None:
+        shutil.rmtree(self._unfinished, ignore_errors=True)
+
+    def _changed(self, change: str) -> BadInput:
+        return BadInput(f"since the sweep in {self.path} began, {change}. {_MEND}")
+
+
+def _draft(file: Path) -> Path:
+    return file.with_name(f".{file.name}.new")
+
+
+def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif not (isinstance(old, list) and isinstance(new, list)):
+        yield f"{key} was {_shown(old)} and is now {_shown(new)}"
+    elif len(old) == len(new):
+        for position, (before, after) in enumerate(zip(old, new, strict=True)):
+            name = before.get("name", position) if isinstance(before, dict) else position
+            yield from _changes(before, after, f"{key}.{name}")
+    else:
+        longer, shorter, verb = (new, old, "gained") if len(new) > len(old) else (old, new, "lost")
+        entry = next((each for each in longer if each not in shorter), longer[-1])
+        yield f"{key} has {verb} {_shown(entry)}"
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else value if isinstance(value, str) else reprlib.repr(value)

@@ -1,0 +1,95 @@
+"""Runs on this machine. Each has a process of its own, so one that dies takes no other along."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any, NoReturn
+
+from testbed import running
+from testbed.errors import BadInput, CannotEmulate, JobFailed
+from testbed.studies.folder import ERROR_FILE
+from testbed.studies.plan import Run
+
+# Makes runs, each in the place that it is given, and yields them as they end.
+Endings = Generator[tuple[Run, Path], None, None]
+Executor = Callable[[Sequence[Run], Callable[[Run], Path]], Endings]
+
+
+def run_here(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings:
+    yield from _in_processes([run for run in runs if run.simulate], place_for, _cores())
+    yield from _in_processes([run for run in runs if not run.simulate], place_for, 1)
+
+
+def attempt(run: Run, place: Path) -> None:
+    """Leaves a run folder with a summary, or else with the error."""
+    try:
+        summary = running.run(run.experiment, simulate=run.simulate, out=place)[1]
+        if summary["status"] == "interrupted":
+            (place / "summary.json").unlink()
+            leave_error(place, "It was interrupted.")
+    except (BadInput, CannotEmulate, JobFailed) as error:
+        leave_error(place, str(error))
+    except Exception as error:
+        leave_error(place, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")
+
+
+def leave_error(place: Path, text: str) -> None:
+    place.mkdir(exist_ok=True)
+    (place / ERROR_FILE).write_text(text, encoding="utf-8")
+
+
+def _in_processes(runs: Sequence[Run], place_for: Callable[[Run], Path], width: int) -> Endings:
+    context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    context.set_forkserver_preload([__name__])
+    waiting = deque(runs)
+    busy: dict[Any, tuple[multiprocessing.Process, Run, Path]] = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < width:
+                place = place_for(run := waiting.popleft())
+                (process := context.Process(target=_work, args=(run, place))).start()
+                busy[process.sentinel] = process, run, place
+            for sentinel in wait(busy):
+                process, run, place = busy.pop(sentinel)
+                process.join()
+                if process.exitcode:
+                    (place / "summary.json").unlink(missing_ok=True)
+                    leave_error(place, f"Its process ended with status {process.exitcode}.")
+                yield run, place
+    finally:
+        for process, _, _ in busy.values():
+            process.terminate()
+        for process, _, _ in busy.values():
+            process.join()
+
+
+def _work(run: Run, place: Path) -> None:
+    def stop_once(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    def stop_with_the_sweep() -> None:
+        if sweep := multiprocessing.parent_process():
+            sweep.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to pass on
+    signal.signal(signal.SIGTERM, stop_once)
+    with suppress(KeyboardInterrupt):
+        threading.Thread(target=stop_with_the_sweep, daemon=True).start()
+        attempt(run, place)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        return
+    sys.exit(130)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,125 @@
+"""Which runs a study makes: its settings, each repeated with the same seeds."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import prod
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from testbed.errors import BadInput
+from testbed.experiment import Experiment, load_experiment
+from testbed.staging.arrivals import arrivals
+
+MAX_RUNS = 10_000
+
+Labels = dict[str, str]  # what tells a setting from the others: the first columns of its rows
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # of its folder
+    experiment: Experiment
+    simulate: bool
+
+
+@dataclass(frozen=True)
+class Setting:
+    labels: Labels
+    experiment: Experiment
+    simulate: bool
+    repeat: int
+
+    @cached_property
+    def digest(self) -> str:
+        """From what runs and not from how it was asked for, so a wider study finds it again."""
+        text = f"{self.simulate}{self.experiment.model_dump_json()}"
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        first = self.experiment.seed
+        seeded = (
+            self.experiment.model_copy(update={"seed": first + n}) for n in range(self.repeat)
+        )
+        return [Run(f"{self.digest}-seed{each.seed}", each, self.simulate) for each in seeded]
+
+
+class Sweep:
+    """Every combination of some keys' values. Making one checks them all."""
+
+    def __init__(
+        self,
+        source: str,
+        overrides: Sequence[str],
+        vary: Sequence[str],
+        repeat: int,
+        simulate: bool,
+    ) -> None:
+        self._source, self._overrides = source, overrides
+        self.axes: dict[str, list[str]] = {}
+        for flag in vary:
+            key, values = _axis(flag)
+            if key in self.axes:
+                raise BadInput(f"--vary {key} is given twice. List all its values in one.")
+            self.axes[key] = values
+        require_few_enough(repeat * prod(map(len, self.axes.values())))
+        found: dict[str, Setting] = {}
+        for chosen in product(*self.axes.values()):
+            labels = dict(zip(self.axes, chosen, strict=True))
+            setting = Setting(labels, self.experiment(labels), simulate, repeat)
+            if (twin := found.setdefault(setting.digest, setting)) is not setting:
+                raise BadInput(
+                    f"{describe(twin.labels)} and {describe(labels)} are the same experiment. "
+                    "Remove a value, or put a key before the keys inside it."
+                )
+        self.settings = list(found.values())
+
+    def experiment(self, labels: Labels) -> Experiment:
+        varied = [f"{key}={value}" for key, value in labels.items()]
+        try:
+            experiment = load_experiment(self._source, [*self._overrides, *varied])
+            arrivals(experiment)  # which refuses a workload past the limits
+        except BadInput as error:
+            message = str(error)
+            for assignment in varied:
+                message = message.replace(f"--set {assignment}:", f"--vary {assignment}:")
+            combination = f"\nThe combination is {describe(labels)}." if labels else ""
+            raise BadInput(message + combination) from None
+        return experiment
+
+    def baseline(self, labels: Labels) -> Labels:
+        """What a setting is compared with: the same, but for the last key's first value."""
+        return labels | {key: values[0] for key, values in list(self.axes.items())[-1:]}
+
+
+def describe(labels: Labels) -> str:
+    return ", ".join(f"{key}={value}" for key, value in labels.items())
+
+
+def require_few_enough(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise BadInput(
+            f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer values or repeats."
+        )
+
+
+def _axis(flag: str) -> tuple[str, list[str]]:
+    """The values are split as a YAML list is, so one may hold commas in brackets or quotes."""
+    key, _, written = flag.partition("=")
+    key, listed = key.strip(), f"[{written}]"
+    if key == "seed":
+        raise BadInput("--vary seed: use --repeat, which gives every setting the same seeds.")
+    try:
+        nodes = YAML(typ="safe", pure=True).compose(listed).value
+    except (YAMLError, RecursionError):
+        nodes = []
+    if not key or not nodes:
+        raise BadInput(
+            f"--vary {flag}: write KEY=A,B like scheduler=fifo,adaptive. Close each bracket and "
+            "quote, and leave no value empty."
+        )
+    return key, [listed[node.start_mark.index : node.end_mark.index] for node in nodes]

@@ -1,0 +1,154 @@
+"""Runs on an existing Ray cluster, whose machines need share no folder with this one."""
+
+import io
+import logging
+import os
+import socket
+import tarfile
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
+from typing import Any
+from urllib.parse import urlsplit
+
+from testbed.errors import BadInput, CannotEmulate
+from testbed.results.folder import RunFolder
+from testbed.studies.files import files_of, relocated
+from testbed.studies.local import Endings, Executor, attempt, leave_error
+from testbed.studies.plan import Run
+
+EMULATOR = "testbed_emulator"  # the Ray resource of a machine that can emulate
+MAX_SHIPPED_BYTES = 2 * 10**9
+_RETRIES = 3  # of a run whose worker is lost
+_CONNECT_SECONDS, _JOIN_SECONDS = 3, 20
+
+
+@contextmanager
+def ray_cluster(address: str, runs: Sequence[Run]) -> Iterator[Executor]:
+    files = {file for run in runs for file in files_of(run.experiment)}
+    if (size := sum(map(os.path.getsize, files))) > MAX_SHIPPED_BYTES:
+        raise BadInput(
+            f"the sweep's files hold {size / 1e9:.1f} GB, and at most {MAX_SHIPPED_BYTES / 1e9:g} "
+            "GB are shipped to Ray. Use less input, or {generate: SIZE}."
+        )
+    _require_listening(address)
+    import ray
+
+    _join(address)
+    try:
+        _require_workers(emulating=not all(run.simulate for run in runs))
+        yield _run_there
+    finally:
+        ray.shutdown()
+
+
+def _require_listening(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port or parts.path:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except ValueError:
+        mend = "Write the head's HOST:PORT, as `ray start --head` prints it."
+        raise BadInput(f"--ray-address {address}: not an address. {mend}") from None
+    except OSError as error:
+        raise _unreachable(address, error.strerror or "no answer") from None
+
+
+def _join(address: str) -> None:
+    import ray
+
+    joined: Future[object] = Future()
+
+    def join() -> None:
+        try:
+            joined.set_result(ray.init(address, logging_level=logging.ERROR, log_to_driver=False))
+        except Exception as error:
+            joined.set_exception(error)
+
+    Thread(target=join, daemon=True).start()  # Ray's own wait cannot be cut short
+    try:
+        joined.result(_JOIN_SECONDS)
+    except Exception as error:
+        cause = str(error).strip() or f"Ray did not answer in {_JOIN_SECONDS} s"
+        raise _unreachable(address, cause.rstrip(".")) from None
+
+
+def _unreachable(address: str, cause: str) -> BadInput:
+    return BadInput(
+        f"--ray-address {address}: cannot join a Ray cluster there ({cause}). Check the address "
+        "with `ray status`, and run the sweep on one of the cluster's machines."
+    )
+
+
+def _require_workers(emulating: bool) -> int:
+    """How many runs the cluster can make at once."""
+    import ray
+
+    resource = EMULATOR if emulating else "CPU"
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    amounts = [node["Resources"].get(resource, 0) for node in nodes if node["Alive"]]
+    if emulating and (set(amounts) - {0}) != {1}:
+        raise CannotEmulate(
+            "emulated runs need Ray workers that declare one emulator each. Start them as root, "
+            f"with --resources '{{\"{EMULATOR}\": 1}}', or add --simulate. Finished runs are kept."
+        )
+    if not any(amounts):
+        raise CannotEmulate("no Ray worker has a CPU. Start one: finished runs are kept.")
+    return int(sum(amounts))
+
+
+def _run_there(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings:
+    import ray
+    from ray.exceptions import RayError
+
+    @cache
+    def shipped(file: str) -> object:
+        return ray.put(Path(file).read_bytes())
+
+    def submit(run: Run) -> Any:
+        needs: Any = {} if run.simulate else {"num_cpus": 0, "resources": {EMULATOR: 1}}
+        files = files_of(run.experiment)
+        return task.options(**needs).remote(run, files, *map(shipped, files))
+
+    # A new process for each run, as on one machine: a job's modules must not outlive it.
+    task: Any = ray.remote(max_retries=_RETRIES, max_calls=1)(_work)
+    waiting, busy = deque(runs), dict[Any, Run]()
+    while waiting or busy:
+        # Few enough ahead to keep the shuffled order, and to notice that every worker is gone.
+        width = 2 * _require_workers(emulating=not runs[-1].simulate)
+        while waiting and len(busy) < width:
+            run = waiting.popleft()
+            busy[submit(run)] = run
+        for ended in ray.wait(list(busy), timeout=1)[0]:
+            place = place_for(run := busy.pop(ended))
+            try:
+                with tarfile.open(fileobj=io.BytesIO(ray.get(ended))) as archive:
+                    archive.extractall(place, filter="data")
+            except RayError as error:
+                leave_error(place, f"Ray: {str(error).strip().splitlines()[-1]}\n\n{error}")
+            yield run, place
+
+
+def _work(run: Run, files: Sequence[str], *contents: bytes) -> bytes:
+    """On a worker: one run, from its files to an archive of its folder."""
+    with TemporaryDirectory(prefix="testbed-") as scratch:
+        root, folder = Path(scratch, "files").resolve(), RunFolder(Path(scratch, "run"))
+        for file, content in zip(files, contents, strict=True):
+            (copy := Path(f"{root}{file}")).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+        attempt(replace(run, experiment=relocated(run.experiment, root)), folder.path)
+        # The record should name the user's files, and not our copies.
+        for record in filter(Path.is_file, folder.path.iterdir()):
+            record.write_bytes(record.read_bytes().replace(os.fsencode(root), b""))
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+            archive.add(folder.path, ".")
+        return packed.getvalue()

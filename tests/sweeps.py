@@ -1,0 +1,51 @@
+"""A user's study, with every kind of file that a sweep must watch and ship."""
+
+import csv
+import json
+import time
+
+from helpers import settings
+
+JOB = """
+def map(line):
+    for word in line.split():
+        yield word, 1
+
+def reduce(key, values):
+    yield key, sum(values)
+"""
+
+
+def write_study(folder):
+    """The arguments of a sweep of it, but for --out."""
+    (folder / "books").mkdir(parents=True)
+    (folder / "books" / "a.txt").write_text("the quick brown fox\n" * 300)
+    (folder / "books" / "b c.txt").write_text("jumps over the dog\n" * 200)
+    (folder / "job.py").write_text(JOB)
+    nodes = [{"name": "n", "count": 3, "up": "1Mbit/s"}, {"name": "slow", "speed": 0.3}]
+    workload = {"job": "job.py", "input": "books", "maps": 2, "reduces": 1}
+    (folder / "study.yaml").write_text(json.dumps(settings(nodes, workload=workload)))
+    vary = "--vary", "boinc.transfers=server,peers"
+    return ["sweep", str(folder / "study.yaml"), "--simulate", *vary, "--repeat", "4"]
+
+
+def rows(file):
+    with file.open(encoding="utf-8", newline="") as lines:
+        return list(csv.DictReader(lines))
+
+
+def tables(out):
+    return [(out / name).read_text() for name in ("results.csv", "means.csv")]
+
+
+def finished(out):
+    """Each finished run, with a mark that running it again would change."""
+    return {file.parent.name: file.stat().st_mtime_ns for file in out.glob("runs/*/summary.json")}
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
