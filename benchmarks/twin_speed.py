@@ -29,6 +29,7 @@ CASES = {
 def measure(experiment, *settings):
     with TemporaryDirectory() as out:
         command = [sys.executable, "-m", "testbed", "run", experiment, "--simulate", "--out", out]
+        command.append("--no-report")
         began = time.monotonic()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = subprocess.Popen(command + [f"--set={each}" for each in settings], **quiet)

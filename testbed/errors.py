@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from traceback import format_exception
+from pathlib import Path
 
 
 class BadInput(Exception):
@@ -11,6 +12,8 @@ class BadInput(Exception):
 
 class CannotEmulate(Exception):
     """This machine cannot run the experiment on containers."""
+
+    folder: Path | None = None  # the run's, if it got far enough to have one
 
 
 class JobFailed(Exception):

@@ -71,6 +71,7 @@ def run(
         )
         exporter.status = summary["status"]
     if isinstance(stop, CannotEmulate):
+        stop.folder = folder.path
         raise stop
     return folder, summary
 

@@ -48,7 +48,7 @@ def matching(events, name=None, **fields):
 
 
 def run(file, *arguments, out, status=0):
-    process = cli("run", file, "--out", out, *arguments)
+    process = cli("run", file, "--out", out, "--no-report", *arguments)
     assert process.returncode == status, process.stdout + process.stderr
     return Run(out, process)
 

@@ -15,6 +15,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(experiments.check)
 app.command()(studies.sweep)
+app.command()(results.report)
 app.command()(results.power)
 app.command()(monitor.monitor)
 app.command()(machine.doctor)

@@ -1,6 +1,7 @@
 """The commands that read stored results."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,33 @@ from testbed.cli.shared import (
     Overrides,
     exit_statuses,
 )
+
+
+class FigureFormat(StrEnum):
+    SVG = "svg"
+    PDF = "pdf"
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The page. [default: RUN/report.html, or comparison.html]"
+        ),
+    ] = None,
+    figures: Annotated[
+        FigureFormat | None,
+        typer.Option(case_sensitive=False, help="Also save each figure, beside the page."),
+    ] = None,
+) -> None:
+    """Draw the page of one run, or compare several."""
+    with exit_statuses():
+        from testbed.report import figures_folder, write_report
+
+        print(page := write_report(*runs, out=out, figures=figures.value if figures else None))
+        if figures:
+            print(figures_folder(page))
 
 
 def power(

@@ -14,6 +14,7 @@ from testbed.cli.shared import (
     Simulate,
     exit_statuses,
 )
+from testbed.errors import CannotEmulate
 
 
 def run(
@@ -26,6 +27,7 @@ def run(
     metrics_port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="N", help="Where to serve /metrics.")
     ] = None,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Do not draw the page.")] = False,
 ) -> None:
     """Run one experiment."""
     with exit_statuses():
@@ -35,16 +37,38 @@ def run(
         from testbed.experiment import load_experiment
 
         loaded = load_experiment(experiment, overrides or ())
-        with Progress(loaded) as progress:
-            folder, summary = running.run(
-                loaded,
-                simulate=simulate,
-                out=out,
-                metrics_port=metrics_port,
-                observer=progress,
-                origin=STARTED,
-            )
+        try:
+            with Progress(loaded) as progress:
+                folder, summary = running.run(
+                    loaded,
+                    simulate=simulate,
+                    out=out,
+                    metrics_port=metrics_port,
+                    observer=progress,
+                    origin=STARTED,
+                )
+        except CannotEmulate as refusal:
+            if refusal.folder and not no_report:
+                _draw(refusal.folder)
+            raise
         for error in summary["errors"]:
             print(error, file=sys.stderr)
-        print(summary_text(loaded, summary, folder.path))
+        print(summary_text(loaded, summary, folder.path), flush=True)
+        if not no_report:
+            _draw(folder.path)
         raise typer.Exit(EXIT_STATUS[summary["status"]])
+
+
+def _draw(folder: Path) -> None:
+    """Whatever goes wrong here, the run's result and its exit status stand."""
+    from testbed.cli.text import table
+    from testbed.report import write_report
+
+    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    try:
+        print(table([("report", str(write_report(shown)))]))
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        print(
+            f"Warning: no report was drawn ({cause}). The run's record is whole.", file=sys.stderr
+        )

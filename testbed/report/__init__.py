@@ -1,1 +1,52 @@
 """Figures and pages. See docs/report.md."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from testbed.errors import BadInput
+from testbed.results.folder import hand_to_user
+
+FigureFormat = Literal["svg", "pdf"]
+
+
+def write_report(
+    *runs: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    figures: FigureFormat | None = None,
+) -> Path:
+    """Write the page of one run folder, or a comparison of several, and give its path.
+
+    With `figures`, each figure is also saved in that format, in `figures_folder(page)`.
+    """
+    # Only now: Matplotlib takes a second to load.
+    from testbed.report.comparison import MOST_RUNS, comparison_page
+    from testbed.report.page import save_figure
+    from testbed.report.run_page import run_page
+    from testbed.report.stored import StoredRun
+
+    folders = [Path(run) for run in runs]
+    if not 1 <= len(folders) <= MOST_RUNS:
+        raise BadInput(f"{len(folders)} runs cannot share a page. Give 1 to {MOST_RUNS}.")
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise BadInput("The same run is given twice. Name each once.")
+    page = Path(out or (folders[0] / "report.html" if len(folders) == 1 else "comparison.html"))
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise BadInput(f"{page} is no name for a page. End it in .html.")
+    try:
+        stored = [StoredRun(folder) for folder in folders]
+        text, charts = run_page(*stored) if len(stored) == 1 else comparison_page(stored)
+        page.write_text(text, encoding="utf-8")
+        hand_to_user(page)
+        if figures:
+            (folder := figures_folder(page)).mkdir(exist_ok=True)
+            for chart in charts:
+                save_figure(chart.figure, file := folder / f"{chart.name}.{figures}")
+                hand_to_user(folder, file)
+    except OSError as error:
+        raise BadInput(f"{error.filename or page}: {error.strerror}.") from None
+    return page
+
+
+def figures_folder(page: Path) -> Path:
+    return page.with_name(f"{page.stem}-figures")

@@ -83,10 +83,14 @@ class RunFolder:
         return self.path / "logs" / f"{name}.log"
 
     def hand_to_user(self) -> None:
-        """Under sudo, the results belong to whoever asked for them."""
-        if (user := os.environ.get("SUDO_UID")) and os.geteuid() == 0:
-            for path in self.path, *self.path.rglob("*"):
-                os.chown(path, int(user), int(os.environ["SUDO_GID"]), follow_symlinks=False)
+        hand_to_user(self.path, *self.path.rglob("*"))
+
+
+def hand_to_user(*paths: Path) -> None:
+    """Under sudo, the results belong to whoever asked for them."""
+    if (user := os.environ.get("SUDO_UID")) and os.geteuid() == 0:
+        for path in paths:
+            os.chown(path, int(user), int(os.environ["SUDO_GID"]), follow_symlinks=False)
 
 
 def require_unused(path: Path) -> None:

@@ -1,0 +1,164 @@
+"""The page that sets several runs side by side."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from testbed.power import Array
+from testbed.report import headlines as key
+from testbed.report.critical_path import totals
+from testbed.report.page import COLOURS, Chart, new_figure, render, style
+from testbed.report.stored import StoredRun
+from testbed.report.words import scale, short
+
+_LOOKS = [(colour, dashes) for dashes, colour in product(("-", "--", ":"), COLOURS)]
+MOST_RUNS = len(_LOOKS)
+_IN_BARS = key.TURNAROUND, key.RESPONSE, key.SENT, key.STACK_LOSS
+_IN_TABLE = (*_IN_BARS[:3], key.RECEIVED, key.PEERS, key.ENERGY, key.STACK_LOSS, key.CONVENTIONAL)
+_ABSENT = "\N{EN DASH}"
+
+
+@style()
+def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
+    named = dict(zip(_names([run.folder.path for run in runs]), runs, strict=True))
+    modes = {run.summary["mode"] for run in runs}
+    labelled = {
+        f"{number}. {short(name)}" + f" ({run.summary['mode']})" * (len(modes) > 1): run
+        for number, (name, run) in enumerate(named.items(), 1)
+    }
+    unit = "Simulated seconds" if modes == {"simulated"} else "Seconds"
+    paths = key.path_bars({label: totals(run.path) for label, run in labelled.items()}, unit)
+    caption = "Each run's critical path, by what it waited for. Its own page gives it in words."
+    charts = [
+        _bars(labelled),
+        Chart("critical-paths", "Why each took that long", caption, paths),
+        _curves(labelled, unit),
+    ]
+    page = render(
+        "comparison.html",
+        title=f"{len(runs)} runs compared",
+        names=[f"{number}. {name}" for number, name in enumerate(named, 1)],
+        summaries=[run.summary for run in runs],
+        modes=sorted(modes),
+        tones=key.TONES,
+        settings=differences(runs),
+        figures=[_row(headline, runs) for headline in _IN_TABLE],
+        charts=charts,
+    )
+    return page, charts
+
+
+def differences(runs: Sequence[StoredRun]) -> list[list[str]]:
+    """A row for each setting that is not the same in all, named as `--set` names it."""
+    experiments = [
+        run.experiment.model_dump(mode="json", exclude_none=True, by_alias=True) for run in runs
+    ]
+    rows = list(_differing(experiments))
+    hashes = [run.summary["input_hashes"] for run in runs]
+    for file in hashes[0]:  # the same name can hide other contents
+        if all(file in each for each in hashes) and len({each[file] for each in hashes}) > 1:
+            rows.append([f"SHA-256 of {file}", *(each[file][:12] for each in hashes)])
+    return rows
+
+
+def _differing(values: list[Any], *path: str) -> Iterator[list[str]]:
+    """What some runs lack altogether, such as a group of nodes, is one row."""
+    sections = [_keyed(value) for value in values]
+    if all(isinstance(section, dict) for section in sections):
+        for name in dict.fromkeys(name for section in sections for name in section):
+            yield from _differing([section.get(name) for section in sections], *path, str(name))
+    elif any(value != values[0] for value in values):
+        yield [".".join(path), *map(_written, values)]
+
+
+def _keyed(value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(each, dict) for each in value):
+        return {each.get("name", position): each for position, each in enumerate(value)}
+    return value
+
+
+def _written(value: Any) -> str:
+    match value:
+        case None:
+            return _ABSENT
+        case dict():
+            return f"{{{', '.join(f'{name}: {_written(each)}' for name, each in value.items())}}}"
+        case list():
+            return f"[{', '.join(map(_written, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _names(folders: list[Path]) -> list[str]:
+    """As much of each path as tells it from the others."""
+    full = [folder.resolve() for folder in folders]
+    common = os.path.commonpath([path.parent for path in full])
+    return [str(path.relative_to(common)) for path in full]
+
+
+def _title(headline: key.Headline) -> str:
+    return headline.label + " (modelled)" * headline.modelled
+
+
+def _row(headline: key.Headline, runs: Sequence[StoredRun]) -> list[str]:
+    first, *_ = values = [headline.of(run.summary) for run in runs]
+    cells = [_ABSENT if value is None else headline.write(value) for value in values]
+    for column, value in enumerate(values):
+        if first and value is not None and abs(change := value / first - 1) >= 0.005:
+            cells[column] += f" ({change:+,.0%})"
+    return [_title(headline), *cells]
+
+
+def _bars(runs: Mapping[str, StoredRun]) -> Chart:
+    many_jobs = any(len(run.tally.jobs) > 1 for run in runs.values())
+    shown = [headline for headline in _IN_BARS if many_jobs or headline is not key.RESPONSE]
+    figure = new_figure(0.5 + 0.3 * len(runs))
+    panels = figure.subplots(1, len(shown), sharey=True)
+    for axes, headline in zip(panels, shown, strict=True):
+        values = [headline.of(run.summary) for run in runs.values()]
+        lengths = [value or 0 for value in values]
+        bars = axes.barh(list(runs), lengths, color=[colour for colour, _ in _LOOKS], height=0.7)
+        labels = [_ABSENT if value is None else headline.write(value) for value in values]
+        axes.bar_label(bars, labels, padding=3)
+        axes.set(title=_title(headline), xticks=[], xlim=(0, 1.5 * max(lengths) or 1))
+        axes.spines["bottom"].set_visible(False)
+        axes.tick_params(length=0)
+    panels[0].invert_yaxis()
+    return Chart("figures", "At a glance", "Each panel has its own scale, from zero.", figure)
+
+
+def _curves(runs: Mapping[str, StoredRun], unit: str) -> Chart:
+    factor, prefix = scale(max(run.tally.bytes["server"] for run in runs.values()))
+
+    def validated(run: StoredRun) -> tuple[Array, Array]:
+        moments = np.subtract(run.history.validations, run.began)
+        return run.times, np.searchsorted(moments, run.times, "right").astype(float)
+
+    def sent(run: StoredRun) -> tuple[Array, Array]:
+        return run.times, run.traffic("server") / factor
+
+    def lost(run: StoredRun) -> tuple[Array, Array]:
+        if not (power := run.power) or not run.summary["power"]["stacks"]:
+            return run.times, np.full_like(run.times, np.nan)
+        return power.edges, np.append(0, np.cumsum(power.stack_loss * np.diff(power.edges)))
+
+    curves: list[tuple[str, str, Callable[[StoredRun], tuple[Array, Array]]]] = [
+        ("Work units validated", "Units", validated),
+        ("Sent by the server", f"{prefix}B", sent),
+        ("Lost in series stacks (modelled)", "J", lost),
+    ]
+    figure = new_figure(5 + 0.06 * len(runs))
+    panels = figure.subplots(len(curves), sharex=True)
+    for axes, (title, ylabel, curve) in zip(panels, curves, strict=True):
+        for (label, run), (colour, dashes) in zip(runs.items(), _LOOKS, strict=False):
+            if run.seconds:
+                axes.plot(
+                    *curve(run), dashes, color=colour, label=label, marker="o", markevery=[-1]
+                )
+        axes.set(title=title, ylabel=ylabel)
+    panels[-1].set(xlim=(0, None), xlabel=f"{unit} since the first submission")
+    figure.legend(handles=list(panels[0].lines), loc="outside upper center", ncols=3)
+    return Chart("progress", "Over time", "Totals so far. A dot marks each run's end.", figure)

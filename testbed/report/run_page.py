@@ -1,0 +1,108 @@
+"""The page of one run."""
+
+from collections.abc import Iterator
+from math import inf
+
+from markupsafe import Markup
+
+from testbed.report import headlines as key
+from testbed.report.critical_path import awaited, totals
+from testbed.report.curves import currents_and_losses, traffic
+from testbed.report.network import network
+from testbed.report.page import Chart, render, style
+from testbed.report.stored import StoredRun
+from testbed.report.timeline import MOST_ROWS, activity, timeline
+from testbed.report.words import count, listed, seconds, size, watts
+
+_MOST_WAITS = 6
+_MOST_CHARACTERS = 20_000  # of the experiment
+
+
+@style()
+def run_page(run: StoredRun) -> tuple[str, list[Chart]]:
+    charts, summary = list(_charts(run)), run.summary
+    page = render(
+        "run.html",
+        title=summary["name"],
+        summary=summary,
+        tones=key.TONES,
+        nodes=count(len(run.experiment.topology.clients), "node"),
+        scheduler=run.experiment.scheduler.name,
+        cards=list(_cards(run)),
+        waits=list(path_in_words(run)),
+        faults=list(_faults(run)),
+        charts=charts,
+        experiment=run.folder.experiment.read_text(encoding="utf-8"),
+        most_characters=_MOST_CHARACTERS,
+    )
+    return page, charts
+
+
+def path_in_words(run: StoredRun) -> Iterator[Markup]:
+    """The longest waits, from the end of the run backwards."""
+    longest = sorted(run.path, key=lambda wait: -wait.seconds)[:_MOST_WAITS]
+    named = [wait for wait in longest if wait.seconds >= 0.01 * run.seconds] or longest
+    for wait in sorted(named, key=lambda wait: -wait.began):
+        if wait is run.path[0]:
+            when = "All" if len(run.path) == 1 else "The last"
+        else:
+            when = "The first" if wait is run.path[-1] else f"From {_moment(run, wait.began)},"
+        what = awaited(wait, run.history, many_jobs=len(run.tally.jobs) > 1)
+        yield Markup("{} <b>{}</b> waited for {}").format(when, seconds(wait.seconds), what)
+    if (rest := run.seconds - sum(wait.seconds for wait in named)) >= 0.005 * run.seconds > 0:
+        others = count(len(run.path) - len(named), "shorter wait")
+        yield Markup("The other {} went to {}.").format(seconds(rest), others)
+
+
+def _charts(run: StoredRun) -> Iterator[Chart]:
+    if run.seconds:
+        caption = "The whole critical path, summed by what it waited for."
+        bars = key.path_bars({"": totals(run.path)}, run.time_label.partition(" since")[0])
+        yield Chart("critical-path", "Why it took that long", caption, bars)
+    yield network(run.experiment.topology)
+    if run.seconds:
+        if len(run.experiment.topology.clients) > MOST_ROWS:
+            yield activity(run)
+        yield timeline(run)
+        yield traffic(run)
+    if run.power:
+        yield currents_and_losses(run, run.power)
+
+
+def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
+    summary, jobs = run.summary, sum(each["jobs"] for each in run.summary["response_by_size"])
+    if run.tally.began is None:
+        return
+    if summary["turnaround_seconds"] is None:
+        units = sum(job.units.total() for job in run.tally.jobs.values())
+        done = f"{len(run.history.validations):,} of {count(units, 'unit')} so far validated"
+        yield "Stopped after", seconds(run.seconds), done
+    stages = "\n".join(f"{name} {seconds(time)}" for name, time in summary["stage_seconds"].items())
+    notes = {
+        key.TURNAROUND: stages if len(run.tally.jobs) == 1 else count(len(run.tally.jobs), "job"),
+        key.RESPONSE: f"of {count(jobs, 'job')}" if len(run.tally.jobs) > 1 else None,
+        key.SENT: f"received {size(summary['server_download_bytes'])}",
+        key.PEERS: f"{count(summary['server_fallbacks'], 'fallback')} to the server",
+        key.ENERGY: "modelled, all nodes",
+        key.STACK_LOSS: "modelled\nconventional: "
+        + watts(summary["power"]["conventional_loss_watts"]),
+    }
+    for headline, note in notes.items():
+        if note is not None and (value := headline.of(summary)) is not None:
+            yield headline.label, headline.write(value), note
+    if summary["faults"] or summary["reissues"]:
+        wasted = summary["wasted_cpu_seconds"] / (summary["cpu_seconds"] or 1)
+        yield "Reissues", f"{summary['reissues']:,}", f"{wasted:.0%} of CPU time wasted"
+
+
+def _faults(run: StoredRun) -> Iterator[tuple[str, str, str, str]]:
+    for number, fault in enumerate(run.summary["faults"]):
+        if span := run.history.faults.get(number):
+            until = "the end" if span.ended == inf else _moment(run, span.ended)
+            yield fault["kind"], listed(fault["nodes"]), _moment(run, span.began), until
+        else:
+            yield fault["kind"], fault["node"] or "", "never fired", ""
+
+
+def _moment(run: StoredRun, time: float) -> str:
+    return seconds(max(0, time - run.began))

@@ -1,0 +1,103 @@
+"""A stored run, and the curves that are drawn from it. Curves count from the first submission."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from testbed import power
+from testbed.errors import BadInput
+from testbed.events import read_events
+from testbed.power import Array
+from testbed.report.critical_path import Wait, critical_path
+from testbed.report.history import History
+from testbed.results.folder import RunFolder
+from testbed.results.samples import read_series
+from testbed.results.summary import run_meter
+from testbed.results.tally import Tally
+
+POINTS = 400  # of a curve, however long the run
+
+
+class PowerCurves(NamedTuple):
+    """Means between the `edges`."""
+
+    edges: Array
+    currents: dict[str, Array]  # by node
+    stack_loss: Array
+    conventional_loss: Array
+
+
+class StoredRun:
+    def __init__(self, path: Path) -> None:
+        self.folder = folder = RunFolder(path)
+        self.experiment, self.summary = folder.load()
+        self.tally, self.history = Tally(), History(self.experiment)
+        reading = folder.events
+        try:
+            for event in read_events(reading):
+                self.tally.add(event)
+                self.history.add(event)
+            self._series = read_series(reading := folder.samples)
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{reading} is damaged. Copy it again, or repeat the run.") from None
+        self.ended = self.tally.ended
+        self.began = self.ended if self.tally.began is None else self.tally.began
+        self.seconds = self.ended - self.began
+        self.times = np.linspace(0, self.seconds, POINTS + 1)
+
+    @property
+    def time_label(self) -> str:
+        """A saved figure has no page around it to say that it is simulated."""
+        simulated = self.summary["mode"] == "simulated"
+        return f"{'Simulated seconds' if simulated else 'Seconds'} since the first submission"
+
+    @cached_property
+    def path(self) -> list[Wait]:
+        return critical_path(self.history, self.began, self.ended)
+
+    def traffic(self, kind: str) -> Array:
+        """Bytes moved by each of `times`."""
+        began, ended, sizes = np.reshape(self.history.transfers[kind], (-1, 3)).T
+        return accumulated(began - self.began, ended - self.began, sizes, self.times)
+
+    @cached_property
+    def power(self) -> PowerCurves | None:
+        """Losses are worked out in the meter's own windows, and only then thinned."""
+        meter = run_meter(self.experiment, self.tally, self._series)
+        model, names = self.experiment.power, [n.name for n in self.experiment.topology.clients]
+        if not self.seconds or not meter.currents(names[:1])[1].size:
+            return None
+        first, last = meter.edges(names[:1])[[0, -1]]
+        steps = min(POINTS, max(1, round((last - first) / model.window)))
+        edges = np.linspace(first, last, steps + 1)
+
+        def thinned(values: Array, lengths: Array) -> Array:
+            times, sums = first + np.cumsum(lengths), np.cumsum(values * lengths)
+            at_edges = np.interp(edges, np.append(first, times), np.append(0, sums))
+            return np.asarray(np.diff(at_edges) / np.diff(edges))
+
+        currents: dict[str, Array] = {}
+        stack_loss, conventional = np.zeros(steps), np.zeros(steps)
+        for stack in model.stacks(names):
+            rows, lengths = meter.currents(stack)
+            currents |= {name: thinned(row, lengths) for name, row in zip(stack, rows, strict=True)}
+            stack_loss += thinned(power.stack_loss(rows, model), lengths)
+            conventional += thinned(power.conventional_loss(rows, model), lengths)
+        for name in model.unstacked(names):
+            (row,), lengths = meter.currents([name])
+            currents[name] = thinned(row, lengths)
+        return PowerCurves(edges - self.began, currents, stack_loss, conventional)
+
+
+def accumulated(began: Array, ended: Array, amounts: Array, times: Array) -> Array:
+    """The total by each time, of amounts that each accrue evenly from a beginning to an end."""
+    if not amounts.size:
+        return np.zeros_like(times)
+    began = np.minimum(began, ended - times[-1] * 1e-6)  # nothing is infinitely fast
+    rates, moments = amounts / (ended - began), np.concatenate([began, ended])
+    order = np.argsort(moments)
+    moments, rate = moments[order], np.cumsum(np.concatenate([rates, -rates])[order])
+    totals = np.append(0, np.cumsum(rate[:-1] * np.diff(moments)))
+    return np.asarray(np.interp(times, moments, totals))

@@ -1,0 +1,195 @@
+"""What the nodes did, and when."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import zip_longest
+from math import inf
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from testbed.experiment.topology import SERVER
+from testbed.report.history import Task
+from testbed.report.page import BLUE, GREEN, INK, ORANGE, PURPLE, RED, SKY, Chart, new_figure
+from testbed.report.stored import StoredRun, accumulated
+from testbed.report.words import short
+
+MOST_ROWS = 60
+CHOSEN_ROWS = 24  # when there are more nodes than that
+_MOST_ARRIVALS = 100
+_MOST_SHAPES = 1500  # of one kind: more are drawn as a picture, which is smaller
+
+WORK = {"download": SKY, "map": GREEN, "reduce": PURPLE, "set-up, clean-up": "#7b8794"}
+WORK |= {"upload": ORANGE}
+_BARS: dict[str, dict[str, object]] = {  # in the order of painting
+    "switched off": {"facecolor": "#52606d"},
+    "under a fault": {"facecolor": "#fbd9c8"},
+    "holds a task": {"facecolor": "#dde2e7"},
+    **{kind: {"facecolor": colour} for kind, colour in WORK.items()},
+    "down": {"facecolor": "#fbd9c8", "edgecolor": RED, "hatch": "////"},
+    "paused": {"facecolor": "#ffffffcc", "edgecolor": RED, "hatch": "...."},
+    "critical path": {"facecolor": "none", "edgecolor": INK, "linewidth": 1.1},
+}
+_MARKS = {"deadline missed": "d", "wrong or failed": "x"}
+
+Bar = tuple[str, float, float, float, float]  # kind, from, until, top, bottom
+
+
+def timeline(run: StoredRun) -> Chart:
+    nodes, everyone = _rows(run), len(run.experiment.topology.clients)
+    lanes = [_lanes(run.history.by_node.get(node, [])) for node in nodes]
+    row = 0.3 if len(nodes) <= 8 else 0.22 if len(nodes) <= 16 else 0.15
+    figure = new_figure(1.0 + row * len(nodes))
+    axes = figure.subplots()
+    boxes: defaultdict[str, list[list[tuple[float, float]]]] = defaultdict(list)
+    marks: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    places = {
+        task: (y - 0.38 + 0.76 * n / len(own), y - 0.38 + 0.76 * (n + 0.92) / len(own))
+        for y, own in enumerate(lanes)
+        for n, lane in enumerate(own)
+        for task in lane
+    }
+    for kind, began, ended, top, bottom in _bars(run, nodes, places):
+        left, right = began - run.began, min(ended, run.ended) - run.began
+        if right > left:
+            boxes[kind].append([(left, top), (right, top), (right, bottom), (left, bottom)])
+    for task, place in places.items():
+        if task.late:
+            marks["deadline missed"].append((task.late - run.began, sum(place) / 2))
+        if task.state in ("invalid", "failed"):
+            marks["wrong or failed"].append((task.reported - run.began, sum(place) / 2))
+
+    keys: list[Artist] = []
+    for kind, look in _BARS.items():
+        if shapes := boxes[kind]:
+            look = {"linewidth": 0} | look
+            axes.add_collection(bars := PolyCollection(shapes, rasterized=_dense(shapes)))
+            bars.update(look)
+            keys.append(key := Patch(label=kind))
+            key.update(look)
+    for kind, points in marks.items():
+        keys += axes.plot(
+            *zip(*points, strict=True),
+            _MARKS[kind],
+            color=INK,
+            markersize=5,
+            label=kind,
+            rasterized=_dense(points),
+        )
+    keys += mark_faults(axes, run)
+    if 1 < len(run.tally.jobs) <= _MOST_ARRIVALS:
+        arrivals = [job.submitted - run.began for job in run.tally.jobs.values()]
+        edge = [-0.6] * len(arrivals)
+        keys += axes.plot(arrivals, edge, "v", color=BLUE, clip_on=False, label="job submitted")
+    _name_faults(axes, run, nodes)
+    axes.set_yticks(range(len(nodes)), map(short, nodes))
+    axes.tick_params(axis="y", length=0)
+    axes.set(xlim=(0, run.seconds), ylim=(len(nodes) - 0.4, -0.6), xlabel=run.time_label)
+    figure.legend(handles=keys, loc="outside upper center", ncols=6, handlelength=1.4)
+    caption = "Tasks that a node holds at once lie one above the other."
+    if everyone > MOST_ROWS:
+        caption += (
+            f" These are {len(set(nodes) - {SERVER})} of the {everyone:,} nodes: first those on "
+            "the critical path, then some that faults hit, then an even sample."
+        )
+    return Chart("timeline", "Timeline", caption, figure)
+
+
+def activity(run: StoredRun) -> Chart:
+    """For when the timeline cannot show every node."""
+    spans: defaultdict[str, list[float]] = defaultdict(list)
+    for task in run.history.tasks.values():
+        for kind, began, ended in _work(task):
+            spans[kind] += began - run.began, min(ended, run.ended) - run.began
+    layers = {}
+    for kind in filter(spans.get, WORK):
+        starts, ends = np.reshape(spans[kind], (-1, 2)).T
+        busy = accumulated(starts, ends, np.maximum(0, ends - starts), run.times)
+        layers[kind] = np.diff(busy) / np.diff(run.times)
+    figure = new_figure(2.4)
+    axes, floor = figure.subplots(), np.zeros(len(run.times) - 1)
+    for kind, layer in layers.items():
+        axes.stairs(floor + layer, run.times, baseline=floor, fill=True, fc=WORK[kind], label=kind)
+        floor = floor + layer
+    keys = [*axes.patches, *mark_faults(axes, run)]
+    axes.set(xlim=(0, run.seconds), ylim=(0, None), xlabel=run.time_label, ylabel="Tasks")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    figure.legend(handles=keys, loc="outside upper center", ncols=6, handlelength=1.4)
+    title = f"All {len(run.experiment.topology.clients):,} nodes together"
+    return Chart("activity", title, "How many tasks were at each step, stacked.", figure)
+
+
+def mark_faults(axes: Axes, run: StoredRun) -> list[Line2D]:
+    """Gives the key for a legend, if any fault fired."""
+    moments = {max(0, fault.began - run.began) for fault in run.history.faults.values()}
+    lines = [
+        axes.axvline(moment, color=RED, linestyle=":", linewidth=1.1, label="fault fired")
+        for moment in sorted(moments)
+    ]
+    return lines[:1]
+
+
+def _rows(run: StoredRun) -> list[str]:
+    names = [node.name for node in run.experiment.topology.clients]
+    if len(names) > MOST_ROWS:
+        longest = sorted(run.path, key=lambda wait: -wait.seconds)
+        critical = list(dict.fromkeys(wait.task.node for wait in longest if wait.task))
+        troubled = [name for name in names if run.history.troubles.get(name)]
+        sample = names[:: len(names) // CHOSEN_ROWS]
+        chosen = dict.fromkeys(critical[: CHOSEN_ROWS // 3] + troubled[: CHOSEN_ROWS // 3])
+        others = [name for name in sample if name not in chosen]
+        kept = np.linspace(0, len(others) - 1, CHOSEN_ROWS - len(chosen)).astype(int)
+        names = [name for name in chosen if name != SERVER] + [others[n] for n in kept]
+    involved = run.history.by_node.get(SERVER) or run.history.troubles.get(SERVER)
+    return [SERVER] * bool(involved) + names
+
+
+def _lanes(tasks: list[Task]) -> list[list[Task]]:
+    lanes: list[list[Task]] = []
+    for task in tasks:
+        if free := next((lane for lane in lanes if lane[-1].reported <= task.sent), None):
+            free.append(task)
+        else:
+            lanes.append([task])
+    return lanes
+
+
+def _work(task: Task) -> Iterator[tuple[str, float, float]]:
+    computing = task.stage if task.stage in WORK else "set-up, clean-up"
+    for span in task.spans:
+        if span.kind != "killed":
+            yield computing if span.kind == "compute" else span.kind, span.began, span.ended
+
+
+def _bars(
+    run: StoredRun, nodes: list[str], places: dict[Task, tuple[float, float]]
+) -> Iterator[Bar]:
+    for y, node in enumerate(nodes):
+        switches = run.tally.switches.get(node, [])
+        for off, on in zip_longest(switches[::2], switches[1::2], fillvalue=inf):
+            yield "switched off", off, on, y - 0.08, y + 0.08
+        for span in run.history.troubles.get(node, ()):
+            kind = {"down": "down", "pause": "paused"}.get(span.kind, "under a fault")
+            yield kind, span.began, span.ended, y - 0.5, y + 0.5
+    for task, place in places.items():
+        yield "holds a task", task.sent, task.reported, *place
+        yield from ((*span, *place) for span in _work(task))
+    for wait in run.path:
+        if wait.task and wait.task in places and wait.how != "scheduler":
+            yield "critical path", wait.began, wait.ended, *places[wait.task]
+
+
+def _name_faults(axes: Axes, run: StoredRun, nodes: list[str]) -> None:
+    for y, node in enumerate(nodes):
+        kinds = (fault["kind"] for fault in run.summary["faults"] if node in fault["nodes"])
+        if names := ", ".join(dict.fromkeys(kinds)):
+            axes.text(1.01, y, names, color=RED, va="center", transform=axes.get_yaxis_transform())
+
+
+def _dense(shapes: list[list[tuple[float, float]]] | list[tuple[float, float]]) -> bool:
+    return len(shapes) > _MOST_SHAPES
