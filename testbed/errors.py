@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from traceback import format_exception
 from pathlib import Path
+from traceback import format_exception
 
 
 class BadInput(Exception):

@@ -126,6 +126,19 @@ def test_a_large_run_has_a_small_page_that_shows_its_straggler(tmp_path, view):
     assert "slow" in labels and len(labels) < 50
 
 
+def test_routers_and_their_links_are_drawn(tmp_path, view):
+    links = [
+        {"between": ["core", "<u>"], "rate": "5Mbit/s", "delay": "30ms"},
+        {"between": ["core", "east"], "rate": "7Mbit/s"},
+        {"between": ["east", "<u>"], "rate": "9Mbit/s"},
+    ]
+    nodes = [{"name": "near"}, {"name": "far", "count": 2, "at": "<u>"}]
+    run = simulate(tmp_path, workload=JOB, topology={"nodes": nodes, "links": links})
+    labels = view(write_report(run.folder)).locator("#topology text").all_text_contents()
+    routers, rates = {"core", "east", "<u>"}, {"5Mbit/s", "7Mbit/s", "9Mbit/s"}
+    assert routers | rates | {"30ms", "near", "far: 2 nodes"} <= set(labels)
+
+
 def test_a_comparison_lists_only_the_settings_that_differ(tmp_path, view):
     nodes = [{"name": "n", "count": 4}]
     first = simulate(tmp_path / "a", nodes, workload=JOB)
