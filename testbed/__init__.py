@@ -1,1 +1,19 @@
-"""An emulated cluster for MapReduce, volunteer computing and data-centre power."""
+"""An emulated cluster for MapReduce, volunteer computing and data-centre power.
+
+`load`, `run` and `Result` are the Python API: see docs/python.md. Every task's process imports this
+package, so they are imported only when used.
+"""
+
+TYPE_CHECKING = False  # even `typing` would slow a task's start
+if TYPE_CHECKING:
+    from testbed.api import BadInput, CannotEmulate, Experiment, Result, load, run
+
+__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'testbed' has no attribute {name!r}")
+    from testbed import api
+
+    return getattr(api, name)

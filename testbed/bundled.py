@@ -11,6 +11,7 @@ def _by_name(folder: str, pattern: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((ROOT / folder).glob(pattern))}
 
 
+STARTER = ROOT / "starter"
 EXPERIMENTS = _by_name("experiments", "*.yaml")
 TOPOLOGIES = _by_name("topologies", "*.*")
 JOBS = _by_name("workloads", "*.py")

@@ -3,17 +3,15 @@
 Every pytest run of the environment loads this file, so the testbed is imported only when used.
 """
 
-import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from testbed.results.result import Result
+    from testbed.api import Result, Source
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,7 +29,7 @@ class Runner:
 
     def run(
         self,
-        experiment: str | Path | Mapping[str, Any],
+        experiment: "Source",
         *,
         faults: Sequence[Mapping[str, Any]] | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -40,15 +38,12 @@ class Runner:
     ) -> "Result":
         """Run a file, a bundled name or a mapping, and fail the test unless it ends as expected."""
         __tracebackhide__ = True
-        from testbed import running
+        from testbed import api
         from testbed.emulation.machine import require_emulation
         from testbed.errors import CannotEmulate
-        from testbed.experiment import load_experiment
-        from testbed.results.result import Result
 
         changes = {**(settings or {}), **({} if faults is None else {"faults": faults})}
-        overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in changes.items()]
-        loaded = load_experiment(experiment, overrides)
+        loaded = api.load(experiment, changes)
         simulate = not self._emulate if simulate is None else simulate
         if not simulate:
             try:
@@ -59,10 +54,8 @@ class Runner:
         command = ["testbed", "run", str(out / "experiment.yaml"), *["--simulate"] * simulate]
         # pytest shows what a test printed when it fails, whichever assertion does.
         print(f"Seed {loaded.seed}. The record is in {out}. Repeat it: {shlex.join(command)}")
-        _, summary = running.run(loaded, simulate=simulate, out=out)
-        if summary["status"] == "interrupted":
-            raise KeyboardInterrupt
+        summary = (result := api.run(loaded, simulate=simulate, out=out)).summary
         if summary["status"] != expect:
             failed = [f"{c['name']}: {c['detail']}" for c in summary["checks"] if not c["passed"]]
             pytest.fail("\n".join([f"The run {summary['status']}.", *summary["errors"], *failed]))
-        return Result(out)
+        return result

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 from testbed import running
+from testbed.api import Result
 from testbed.experiment import Experiment
-from testbed.results.result import Result
+from testbed.results.folder import RunFolder
 
 TESTBED = [sys.executable, "-m", "testbed"]
 REPOSITORY = Path(__file__).parent.parent
@@ -37,9 +38,14 @@ def cli(*arguments, **options):
 
 
 class Run(Result):
+    """Also one that is still going, and so has no summary yet."""
+
     def __init__(self, folder, process=None):
-        super().__init__(folder)
-        self.process = process
+        self.folder, self._files, self.process = folder, RunFolder(folder), process
+
+    @property
+    def summary(self):
+        return Result(self.folder).summary
 
 
 def matching(events, name=None, **fields):

@@ -2,21 +2,24 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
+from math import inf
 from typing import Literal, cast
 
 from testbed.boinc.cutting import cut
+from testbed.boinc.jobs import Agenda
 from testbed.boinc.ledger import Ledger
 from testbed.boinc.messages import File, Host, Peer
 from testbed.boinc.roster import PowerStack, Volunteer, WaitingRoom
 from testbed.boinc.workunit import Replica, WorkUnit
 from testbed.boinc.world import ServerWorld
+from testbed.errors import users_traceback
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
+from testbed.scheduling.choosing import make_policy
 from testbed.scheduling.policy import (
     Assign,
     Changes,
     Duplicate,
-    Policy,
     Split,
     Switch,
     Unit,
@@ -26,7 +29,7 @@ from testbed.scheduling.policy import (
 
 
 class PolicyError(Exception):
-    """A decision broke a rule."""
+    """A decision broke a rule, or the policy raised."""
 
 
 class Dispatcher:
@@ -36,13 +39,14 @@ class Dispatcher:
         self,
         experiment: Experiment,
         ledger: Ledger,
-        policy: Policy,
+        agenda: Agenda,
         world: ServerWorld,
         again: Callable[[], None],
     ) -> None:
         self._experiment = experiment
         self._ledger = ledger
-        self._policy = policy
+        self._policy = make_policy(experiment.scheduler, agenda.policy_source)
+        self.arrival_rate, self.random = agenda.arrival_rate, experiment.random("policy")
         self._world = world
         self._again = again
         self._waiting = WaitingRoom()
@@ -77,9 +81,12 @@ class Dispatcher:
         peers = {copy.node: copy.holder for copy in source.holders() if copy.holder}
         nodes: list[Worker] = [self.nodes[name] for name in peers]
         self._shuffle(nodes)
-        return tuple(
-            [peers[n.name] for n in self._policy.order_holders(source.job, file.size, nodes)]
-        )
+        try:
+            ordered = [n.name for n in self._policy.order_holders(source.job, file.size, nodes)]
+        except Exception as error:
+            raise self._failure(error) from None
+        _require(peers.keys() >= set(ordered), "order_holders gave a node that is not a holder")
+        return tuple([peers[name] for name in ordered])
 
     def pending(self) -> Iterator[WorkUnit]:
         return self._ledger.pending()
@@ -102,7 +109,7 @@ class Dispatcher:
         changes = Changes([*pending], [*self._reported], [*self._changed])
         self._reported, self._changed = [], {}
         sent, alarms = [], []
-        for action in self._policy.decide(self, changes):
+        for action in self._actions(changes):
             match action:
                 case Assign(WorkUnit() as unit, Volunteer() as node):
                     _require(unit.unsent > 0, f"{unit.name} has no unsent replica")
@@ -114,12 +121,21 @@ class Dispatcher:
                     self._split([unit for unit in units if isinstance(unit, WorkUnit)], pieces)
                 case Switch(PowerStack() as stack, on):
                     self._switch(stack, on)
-                case WakeAt(time):
+                case WakeAt(int() | float() as time):
+                    _require(
+                        self.now < time < inf, f"WakeAt({time:g}) is not a time after view.now"
+                    )
                     alarms.append(time)
                 case _:
-                    raise PolicyError(f"{action!r:.100} is not an action")
+                    kind = f"{type(action).__name__}({_types(action)})"
+                    _require(False, f"{kind} is not an action. Yield one like Assign(unit, node)")
         self._set_alarm(min(alarms, default=None))
         return sent
+
+    def is_stuck(self) -> bool:
+        """Work waits and every node is idle, yet nothing will make the policy decide again."""
+        idle = (node.room and not node.tasks for node in self.nodes.values())
+        return self.backlog > 0 and not (self._alarm or self.server.tasks) and all(idle)
 
     def close(self) -> None:
         for timer in self._alarm, *(stack.wakes for stack in self.stacks):
@@ -131,13 +147,26 @@ class Dispatcher:
         for stack in self.stacks:
             self._enter(stack, "on")
 
+    def _actions(self, changes: Changes) -> Iterator[object]:
+        try:
+            yield from self._policy.decide(self, changes) or ()
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> PolicyError:
+        return PolicyError(f"raised:\n{users_traceback(error, self._experiment.scheduler.name)}")
+
     def _enrol(self, node: Node, stack: PowerStack) -> Volunteer:
         host = Host(node.name, node.cores, node.slots, node.speed, node.memory, address=None)
         stack.nodes.append(Volunteer(host, stack, self._experiment.random("rank", node.name)))
         return stack.nodes[-1]
 
     def _assign(self, unit: WorkUnit, node: Volunteer) -> Replica:
-        _require(node.can_take(unit), f"{node.name} cannot take {unit.name}: ask `can_take` first")
+        if not node.can_take(unit):
+            _require(node.name not in unit.replicas, f"no node gets two replicas of {unit.name}")
+            _require(node is not self.server, "the server takes only set-up and clean-up tasks")
+            _require(node.room > 0, f"{node.name} has no room for {unit.name}")
+            _require(False, f"{node.name} has too little memory for {unit.name}")
         replica = self._ledger.send(unit, node.name, node.host.address, self.now)
         node.tasks[replica.name] = replica
         if node is not self.server:
@@ -194,4 +223,10 @@ class Dispatcher:
 
 def _require(holds: bool, rule: str) -> None:
     if not holds:
-        raise PolicyError(rule)
+        raise PolicyError(f"broke a rule: {rule}.")
+
+
+def _types(action: object) -> str:
+    names = {Volunteer: "node", WorkUnit: "unit", PowerStack: "stack"}
+    parts = action if isinstance(action, tuple) else ()
+    return ", ".join(names.get(type(part), type(part).__name__) for part in parts)

@@ -31,6 +31,7 @@ class JobPlan:
 class Agenda(NamedTuple):
     plans: list[JobPlan]  # in order of time
     arrival_rate: float  # jobs a second, as the server's operator knows it
+    policy_source: bytes = b""  # of a user's own
 
 
 @dataclass(eq=False)

@@ -42,6 +42,10 @@ class Volunteer:
         return self.host.slots
 
     @property
+    def speed(self) -> float:
+        return self.host.speed
+
+    @property
     def room(self) -> int:
         return self.wanted if self.stack.state == "on" else 0
 
@@ -60,7 +64,12 @@ class WaitingRoom:
         self._by_rank: SortedDict[tuple[int, float, str], Volunteer] = SortedDict()
 
     def __iter__(self) -> Iterator[Volunteer]:
-        return map(self._by_rank.__getitem__, self._by_rank)
+        """They may be given tasks while this is read. One that still has room comes again."""
+        index = 0
+        while index < len(self._by_rank):
+            rank, volunteer = self._by_rank.peekitem(index)
+            yield volunteer
+            index = self._by_rank.bisect_right(rank)
 
     def update(self, volunteer: Volunteer) -> None:
         if volunteer.rank:

@@ -8,7 +8,7 @@ given and does not list as held, so a lost reply is mended by the next.
 import asyncio
 from collections.abc import Sequence
 
-from testbed.boinc.dispatcher import Dispatcher
+from testbed.boinc.dispatcher import Dispatcher, PolicyError
 from testbed.boinc.jobs import Agenda
 from testbed.boinc.ledger import Ledger
 from testbed.boinc.messages import File, Peer, Report, WorkReply, WorkRequest
@@ -18,7 +18,6 @@ from testbed.boinc.workunit import OUTSTANDING, Replica, State, WorkUnit
 from testbed.boinc.world import ServerWorld, Unreachable
 from testbed.experiment import Experiment
 from testbed.experiment.topology import SERVER
-from testbed.scheduling import make_policy
 
 # A client hangs up in order to report. One that is not back after so long has gone away.
 _AWAY_SECONDS = 10
@@ -35,8 +34,7 @@ class Server:
         self._world = world
         self._loop = asyncio.get_running_loop()
         self._ledger = ledger = Ledger(experiment, agenda.plans, store, world.record)
-        policy = make_policy(experiment, agenda.arrival_rate)
-        self._dispatcher = Dispatcher(experiment, ledger, policy, world, self._schedule)
+        self._dispatcher = Dispatcher(experiment, ledger, agenda, world, self._schedule)
         self._absent = set(self._dispatcher.nodes)
         self._listeners: dict[int, dict[str, Volunteer]] = {}  # who has worked on each job
         self._timers: dict[Replica | Volunteer, asyncio.TimerHandle] = {}
@@ -188,12 +186,26 @@ class Server:
         return complete and all(map(self._world.holds, checked))
 
     def _schedule(self, *owed_a_reply: Volunteer) -> None:
+        try:
+            self._decide_and_answer(owed_a_reply)
+        except PolicyError as error:
+            self._stop(f"The policy {self._experiment.scheduler.name} {error}")
+        except Exception as error:  # in a timer or a request's handler it would be lost
+            if not self._ended.done():
+                self._ended.set_exception(error)
+        if len(self._ledger.jobs) == len(self._plans) and self._dispatcher.is_stuck():
+            self._stop(f"The policy gives idle nodes no task.{_waits(self._ledger.undecided())}")
+
+    def _stop(self, cause: str) -> None:
+        if not self._ended.done():
+            self._ledger.commit()
+            self._world.record("run_stopped", cause=cause)
+            self._ended.set_result(None)
+
+    def _decide_and_answer(self, owed_a_reply: Sequence[Volunteer]) -> None:
         """Let the policy act, commit, and only then tell anyone."""
         sent = self._resume_reduces()
-        try:
-            sent += [] if self._ended.done() else self._dispatcher.decide()
-        except Exception as error:  # in a timer or a request's handler it would be lost
-            self._ended.set_exception(error)
+        sent += [] if self._ended.done() else self._dispatcher.decide()
         self._ledger.commit()
         to_answer = dict.fromkeys([*owed_a_reply, *map(self._node, sent)])
         for replica in sent:

@@ -26,9 +26,13 @@ NewRate = Annotated[
 
 class When(Section):
     event: Annotated[str, AnyCase]
+    """The name of an event, such as `map_validated` or `reduce_started`."""
     unit: str | None = None
+    """Only events of this unit, such as `map3` or `job2-reduce0`."""
     node: str | None = None
+    """Only events on this node or group."""
     nth: Annotated[Whole, Field(ge=1)] = 1
+    """Fire at this match."""
 
     @classmethod
     def expand(cls, written: Any) -> Any:
@@ -45,11 +49,18 @@ class When(Section):
 
 class Fault(Section):
     kind: str
+    """`kill`, `pause`, `partition`, `link`, `slow`, `corrupt`, `corrupt-peer` or `churn`."""
     node: str | None = None
+    """A node, a group, `server`, or `trigger`: the node of the event that fired it."""
     at: Duration | None = None
+    """Fire this long after the first submission. With neither `at` nor `when`, the fault holds from
+    the start."""
     when: When | None = None
+    """Fire once, at an event: its name, or a mapping that narrows it."""
     lasts: Period | None = Field(None, alias="for")
+    """Undo it after this long. If left out, it lasts."""
     optional: bool = False
+    """The run does not fail if it never fires."""
 
     def targets(self) -> Iterator[tuple[KeyPath, str]]:
         """Each name of a node or group that it acts on, and where that is written."""
@@ -69,6 +80,7 @@ class Fault(Section):
 
 class Kill(Fault):
     disk: Disk = "kept"
+    """Whether the node comes back with its programs, outputs and unsent reports."""
 
 
 class Pause(Fault):
@@ -79,7 +91,9 @@ class Partition(Fault):
     """`node` is cut off from everyone else, or the `groups` from each other."""
 
     groups: Annotated[tuple[Names, ...], Field(min_length=2)] | None = None
-    one_way: bool = False  # only `node`, or the first group, cannot send
+    """In place of `node`: nodes, groups or lists of them, which are cut off from each other."""
+    one_way: bool = False
+    """Only the packets that `node`, or the first group, sends are dropped."""
 
     def targets(self) -> Iterator[tuple[KeyPath, str]]:
         yield from super().targets()
@@ -95,10 +109,15 @@ class Partition(Fault):
 
 class LinkChange(Fault):
     up: NewRate | None = None
+    """A new rate, or `unlimited`."""
     down: NewRate | None = None
+    """A new rate, or `unlimited`."""
     delay: Delay | None = None
+    """A new delay."""
     jitter: Delay | None = None
+    """A new jitter."""
     loss: Loss | None = None
+    """A new share of lost packets."""
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -109,10 +128,12 @@ class LinkChange(Fault):
 
 class Slow(Fault):
     factor: Annotated[Number, Field(ge=1, le=1000)] = 5.0
+    """How many times slower its cores are."""
 
 
 class Corrupt(Fault):
     collude: bool = False
+    """Give the same wrong results as all other colluders."""
 
 
 class CorruptPeer(Fault):
@@ -120,11 +141,16 @@ class CorruptPeer(Fault):
 
 
 class Churn(Fault):
-    uptime: Period  # means
+    uptime: Period
+    """The mean time that a node is up."""
     downtime: Period
+    """The mean time that it is down."""
     distribution: Annotated[Literal["exponential", "weibull"], AnyCase] = "exponential"
+    """Of both times."""
     shape: Annotated[Number, Field(ge=0.2, le=20)] | None = None
+    """Of the Weibull distribution. Below 1, short and very long times are commoner."""
     disk: Disk = "kept"
+    """As for `kill`."""
 
     @model_validator(mode="after")
     def _shape_is_weibulls(self) -> Self:

@@ -20,7 +20,7 @@ from testbed.experiment.document import Document
 from testbed.experiment.finding import blaming, find
 from testbed.experiment.job_files import with_files
 from testbed.experiment.power import Power
-from testbed.experiment.scheduler import Scheduler
+from testbed.experiment.scheduler import Scheduler, is_file
 from testbed.experiment.schema import Experiment
 
 S = TypeVar("S", bound=Section)
@@ -44,7 +44,12 @@ def load_experiment(
         document.override(assignment)
         _write_out(document)
     experiment = _validate(Experiment, document)
-    return experiment.model_copy(update={"workload": with_files(experiment.workload, document)})
+    found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
+    if is_file((scheduler := experiment.scheduler).name):
+        with blaming(document, "scheduler", "name") as folder:
+            file = find(scheduler.name, folder, {}, "policy")
+        found["scheduler"] = scheduler.model_copy(update={"name": str(file.resolve())})
+    return experiment.model_copy(update=found)
 
 
 def load_stored_experiment(file: Path) -> Experiment:
@@ -89,7 +94,8 @@ def _write_out(document: Document) -> None:
         topology = {"file": topology}
     if isinstance(topology, dict) and "file" in topology:
         values["topology"] = _read_topology(document, dict(topology))
-    values["scheduler"] = Scheduler.expand(values.get("scheduler"))
+    if isinstance(name := values.get("scheduler"), str):
+        values["scheduler"] = Scheduler.expand(name)
     if isinstance(boinc := values.get("boinc"), dict):
         boinc["replicas"] = Replicas.expand(boinc.get("replicas"))
 

@@ -23,11 +23,17 @@ Efficiency = Annotated[Share, within(SHARE, "1%", "100%")]
 
 class Power(Section):
     stack_size: Annotated[Whole, Field(ge=1)] = 4
+    """Nodes form stacks of this many, in order."""
     voltage: Annotated[Voltage, within(VOLTAGE, "0.1V", "1000V")] = 12.0
+    """Across each node."""
     conventional_efficiency: Efficiency = 0.85
+    """Of an ordinary supply."""
     stack_efficiency: Efficiency = 0.95
+    """Of a stack's differential converters."""
     curve: tuple[tuple[Number, Current], ...] = ((0.0, 2.8), (0.5, 4.8), (1.0, 5.5))
+    """Utilisation and current, joined by straight lines."""
     window: Annotated[Duration, within(DURATION, "100ms", "1h")] = 1.0
+    """Utilisation is averaged over this long."""
 
     @model_validator(mode="after")
     def _curve_spans_idle_to_full(self) -> Self:

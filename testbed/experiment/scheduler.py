@@ -1,24 +1,57 @@
 """The `scheduler` section."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, JsonValue
 
-from testbed.experiment.base import AnyCase, Number, Section
+from testbed.errors import suggest
+from testbed.experiment.base import Number, Problem, Section
 from testbed.experiment.units import Duration, Period
+
+POLICIES = {
+    "fifo": "Hadoop's default: the oldest task goes to the node with the most free slots.",
+    "greenmap": "Holds tasks until a stack's nodes can start together.",
+    "balanced": "Balances stacks by cutting blocks, and never holds a task.",
+    "adaptive": "Keeps slow volunteers off the last tasks, and backs up stragglers.",
+}
+
+
+def is_file(name: object) -> bool:
+    return isinstance(name, str) and name.lower().endswith(".py")
+
+
+def _policy(name: str) -> str:
+    if not is_file(name) and (name := name.lower()) not in POLICIES:
+        raise Problem(f"'{name}' is neither a .py file nor a policy. {suggest(name, POLICIES)}")
+    return name
 
 
 class Scaling(Section):
     target_load: Annotated[Number, Field(gt=0, lt=1)] = 0.6
+    """The share of slots in use that the stacks that are on should have."""
     wake_up: Duration = 60.0
+    """How long a stack takes to come on. It draws its idle current meanwhile."""
     window: Period = 3600.0
+    """Demand is averaged over about this long."""
 
 
 class Scheduler(Section):
-    name: Annotated[Literal["fifo", "greenmap", "balanced", "adaptive"], AnyCase] = "fifo"
-    timer: Duration | None = None  # only `greenmap` has one
+    name: Annotated[str, AfterValidator(_policy)] = "fifo"
+    """`fifo`, `greenmap`, `balanced`, `adaptive`, or your own `.py` file."""
+    timer: Duration | None = None
+    """The longest that `greenmap` holds tasks. By default, ln 10 over the jobs' arrival rate."""
     scaling: Scaling | None = None
+    """Turns whole stacks off and on, under any policy. `{}` takes the defaults."""
+    options: dict[str, JsonValue] | None = None
+    """Arguments for your own policy's class. They can also be written beside `name`."""
 
     @classmethod
     def expand(cls, written: Any) -> Any:
-        return {"name": written} if isinstance(written, str) else written
+        if isinstance(written, str):
+            return {"name": written}
+        if not (isinstance(written, dict) and is_file(written.get("name"))):
+            return written
+        own = {key: value for key, value in written.items() if key in cls.model_fields}
+        if isinstance(options := own.get("options") or {}, dict) and own != written:
+            own["options"] = options | {key: written[key] for key in written if key not in own}
+        return own

@@ -20,15 +20,25 @@ LEAST_CORE_SHARE = 0.001  # the kernel's smallest quota: 1 ms in each second
 
 class Experiment(Section):
     name: Name = "experiment"
+    """By default, the file's name."""
     seed: Whole = 1
+    """Fixes generated input, tie-breaking, arrivals, outages and every other draw."""
     timeout: Period | None = None
+    """The run fails this long after the first submission. In the twin that is virtual time."""
     cpu_scale: Annotated[Number, Field(gt=0, le=1)] = 0.25
+    """The share of a real core that one modelled core of speed 1 gets, in both worlds."""
     topology: Topology
+    """Inline, a bundled name, or a file: YAML, a Mininet `.py` or Topology Zoo GraphML."""
     workload: Workload
+    """One job, a list of `jobs`, or a stream drawn from a `trace`."""
     boinc: Boinc = Boinc()
+    """Replication, deadlines and how files move."""
     scheduler: Scheduler = Scheduler()
+    """A name or a file, alone or with options."""
     power: Power = Power()
+    """The power model."""
     faults: Annotated[tuple[AnyFault, ...], Field(max_length=1000)] = ()
+    """What goes wrong, and when."""
 
     @classmethod
     def expand(cls, written: Any) -> Any:

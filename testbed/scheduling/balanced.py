@@ -22,8 +22,7 @@ from testbed.scheduling.rows import (
 
 
 class Balanced(Policy):
-    def __init__(self, stack_size: int, map_replicas: int) -> None:
-        self._maps_in_a_row = stack_size // gcd(stack_size, map_replicas)
+    def __init__(self) -> None:
         self._emptiest = OpenStacks(lambda stack: (not _all_free(stack), load(stack)))
         self._most_uneven = OpenStacks(_uneven_first)
 
@@ -47,9 +46,11 @@ class Balanced(Policy):
         new = [unit for unit in changes.pending if unit.stage == "map" and not unit.replicas]
         for _, units in groupby(new, lambda unit: unit.job):
             maps = list(units)
-            left_over = len(maps) % self._maps_in_a_row
+            size = len(view.stacks[0].nodes)
+            in_a_row = size // gcd(size, maps[0].unsent)  # each map is sent several times
+            left_over = len(maps) % in_a_row
             if left_over and view.can_split(maps[-left_over:]):
-                yield Split(maps[-left_over:], self._maps_in_a_row)
+                yield Split(maps[-left_over:], in_a_row)
 
 
 def _all_free(stack: Stack) -> bool:

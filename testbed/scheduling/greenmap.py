@@ -5,19 +5,23 @@ as maps do, with a timer of their own.
 """
 
 from collections.abc import Iterator
+from math import log
 
 from testbed.scheduling.policy import Action, Changes, Policy, View, WakeAt
 from testbed.scheduling.rows import OpenStacks, free_nodes, full_row, housekeeping_on_server, load
 
 
 class GreenMap(Policy):
-    def __init__(self, timer: float) -> None:
+    def __init__(self, timer: float | None = None) -> None:
         self._timer = timer
         self._expires: dict[str, float] = {}  # by stage
         # The shortest row first: if that one cannot be filled, none can.
         self._stacks = OpenStacks(lambda stack: (len(free_nodes(stack)), load(stack)))
 
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
+        if self._timer is None:
+            # The paper's threshold: a Poisson stream brings another job within it 9 times in 10.
+            self._timer = log(10) / view.arrival_rate if view.arrival_rate else 0.0
         self._stacks.update(changes.nodes)
         yield from housekeeping_on_server(view, changes)
         for unit in changes.pending:

@@ -6,6 +6,7 @@ and it sees only what a real server could.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from random import Random
 from typing import Literal, NamedTuple, Protocol
 
 HOUSEKEEPING = ("setup", "cleanup")  # a job's one task before its maps, and one at its end
@@ -51,6 +52,10 @@ class Worker(Protocol):
     def name(self) -> str: ...
     @property
     def slots(self) -> int: ...
+    @property
+    def speed(self) -> float:
+        """As the node declares it. A `slow` fault does not show here."""
+
     @property
     def stack(self) -> "Stack": ...
     @property
@@ -98,6 +103,14 @@ class View(Protocol):
     @property
     def backlog(self) -> int:
         """How many units are pending."""
+
+    @property
+    def arrival_rate(self) -> float:
+        """Jobs a second, as the server's operator knows it. 0 for a single job."""
+
+    @property
+    def random(self) -> Random:
+        """The policy's own stream of the experiment's seed."""
 
     def can_split(self, units: Sequence[Unit]) -> bool: ...
 

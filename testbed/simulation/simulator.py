@@ -46,6 +46,9 @@ class Simulation:
             stack.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(100_000)
             store = stack.enter_context(closing(Store(self.server_disk / "server.sqlite")))
+            # A notebook has a loop running, and asyncio allows a thread only one.
+            stack.callback(asyncio._set_running_loop, asyncio._get_running_loop())
+            asyncio._set_running_loop(None)
             stack.callback(self._stop_tasks, loop)
             loop.run_until_complete(self._build(staged, folder, samples, store))
             try:

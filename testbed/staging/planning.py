@@ -12,11 +12,13 @@ from testbed.boinc.jobs import Agenda, JobPlan, Stage
 from testbed.boinc.messages import File
 from testbed.boinc.workunit import Work
 from testbed.experiment import Experiment
+from testbed.experiment.scheduler import is_file
 from testbed.experiment.timing import Timing
 from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
 from testbed.mapreduce.generating import generate_text
 from testbed.mapreduce.program import build_burner, build_program
 from testbed.mapreduce.splitting import split
+from testbed.scheduling.choosing import make_policy
 from testbed.staging.arrivals import Arrival, arrival_rate, arrivals
 from testbed.staging.modelling import model_stages
 
@@ -33,15 +35,20 @@ class Staged:
     real: dict[int, RealJob] = field(default_factory=dict)  # by id; the others are modelled
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each job file and input
     arrival_rate: float = 0.0
+    policy_source: bytes = b""
 
     @property
     def agenda(self) -> Agenda:
-        return Agenda(self.plans, self.arrival_rate)
+        return Agenda(self.plans, self.arrival_rate, self.policy_source)
 
 
 def stage(experiment: Experiment, folder: Path, *, with_filler: bool) -> Staged:
     """A modelled job's input is only handles, unless `with_filler` asks for bytes to send."""
     stager = _Stager(experiment, Disk(folder), with_filler)
+    if is_file(policy := experiment.scheduler.name):
+        stager.staged.policy_source = Path(policy).read_bytes()
+        stager.staged.hashes[policy] = _sha256(Path(policy))
+        make_policy(experiment.scheduler, stager.staged.policy_source)  # to refuse a bad one now
     for arrival in (stream := arrivals(experiment)):
         stager.add(arrival)
     stager.staged.arrival_rate = arrival_rate(experiment, stream)

@@ -1,0 +1,77 @@
+"""The Python API. See docs/python.md."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from testbed import running
+from testbed.errors import BadInput, CannotEmulate
+from testbed.events import Event, read_events
+from testbed.experiment import Experiment, load_experiment
+from testbed.results.folder import RunFolder
+from testbed.results.samples import Series, read_series
+
+__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
+
+Source = str | Path | Mapping[str, Any] | Experiment
+
+
+class Result:
+    """A stored run."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._files = RunFolder(self.folder)
+        self.experiment, self.summary = self._files.load()
+
+    @cached_property
+    def samples(self) -> dict[str, Series]:
+        """Each node's columns of `samples.csv`, as NumPy arrays."""
+        return read_series(self._files.samples)
+
+    @property
+    def output(self) -> dict[str, str]:
+        """A single job's output lines, by key."""
+        parts = sorted(self._files.output.glob("part-*"))
+        lines = b"".join(map(Path.read_bytes, parts)).decode().split("\n")[:-1]
+        return {key: value for key, _, value in (line.partition("\t") for line in lines)}
+
+    def events(self, name: str | None = None, /, **fields: object) -> list[Event]:
+        """The events of this name whose fields have these values."""
+        wanted = (fields | ({"event": name} if name else {})).items()
+        return [each for each in read_events(self._files.events) if wanted <= each.items()]
+
+    def __repr__(self) -> str:
+        return f"<Result {self.summary['status']} in {self.folder}>"
+
+
+def load(experiment: Source, settings: Mapping[str, Any] | None = None) -> Experiment:
+    """From a file, a bundled name, or what a file would hold. `settings` are as for `--set`."""
+    if isinstance(experiment, Experiment):
+        experiment = experiment.model_dump(mode="json", exclude_none=True, by_alias=True)
+    changes = (settings or {}).items()
+    written = [f"{key}={json.dumps(v, default=_plain, ensure_ascii=False)}" for key, v in changes]
+    return load_experiment(experiment, written)
+
+
+def run(
+    experiment: Source,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    simulate: bool = False,
+    out: str | Path | None = None,
+) -> Result:
+    """A run that fails is returned too: see its summary's `status`."""
+    loaded = load(experiment, settings)
+    folder, summary = running.run(loaded, simulate=simulate, out=Path(out) if out else None)
+    if summary["status"] == "interrupted":
+        raise KeyboardInterrupt
+    return Result(folder.path)
+
+
+def _plain(value: Any) -> Any:
+    """Notebooks pass paths and NumPy's numbers."""
+    return value.item() if hasattr(value, "item") else os.fspath(value)
