@@ -48,6 +48,7 @@ def monitor(port: int, grafana_port: int, say: Callable[[str], None]) -> NoRetur
         stack.callback(relay.drain, _DRAIN_SECONDS)
         say(f"Prometheus is at http://{LOOPBACK}:{port} and keeps its data in {home / 'data'}")
         if image:
+            say("Starting Grafana…")
             command = grafana.command(image, grafana_port, home / "settings" / "grafana")
             container = stack.enter_context(started(command, home / "grafana.log"))
             if not container.comes_up(lambda: answers(grafana_port)):
