@@ -106,6 +106,13 @@ def test_time_that_a_policy_holds_a_task_is_the_schedulers(tmp_path):
     assert parts["scheduler"] == pytest.approx(7)
 
 
+def test_a_task_held_in_the_buffer_is_not_counted_as_computing(tmp_path):
+    words, _ = explain(tmp_path, 1, workload=job(2), boinc=ALONE | {"buffer": 1})
+    assert words == [
+        "All 20 s waited for n-1 to compute map 1 (10 s). Messages or a wait for a slot took 10 s."
+    ]
+
+
 def test_a_stopped_run_names_what_it_still_waited_for(tmp_path):
     nodes = [{"name": "fast"}, {"name": "slow", "speed": 0.01}]
     words, _ = explain(tmp_path, nodes, workload=job(), timeout="1min", status="failed")

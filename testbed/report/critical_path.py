@@ -106,15 +106,16 @@ def awaited(wait: Wait, history: History, many_jobs: bool) -> Markup:
 
 def _deeds(wait: Wait, unit: str) -> str:
     parts = {
-        "hold" if kind == "other" else kind: time
+        kind: time
         for kind, time in wait.parts().items()
-        if time >= _WORTH_NAMING * wait.seconds
+        if kind != "other" and time >= _WORTH_NAMING * wait.seconds
     }
-    if wait.how == "unfinished":
+    if wait.how == "unfinished" or not parts:
         return f"finish {unit}"
+    deeds = f"{listed(list(parts))} {unit}"
     if max(parts.values()) > (1 - _WORTH_NAMING) * wait.seconds:
-        return f"{next(iter(parts))} {unit}"
-    return f"{listed(list(parts))} {unit} ({' + '.join(map(seconds, parts.values()))})"
+        return deeds
+    return f"{deeds} ({' + '.join(map(seconds, parts.values()))})"
 
 
 def _remarks(wait: Wait, task: Task, history: History) -> list[str]:
@@ -127,6 +128,9 @@ def _remarks(wait: Wait, task: Task, history: History) -> list[str]:
             if time := min(lasted[kind], wait.seconds):
                 remark = Markup("{} was {} for {} of that.")
                 remarks.append(remark.format(_name(node), state, seconds(time)))
+    other = wait.parts().get("other", 0)
+    if not remarks and other >= 2 * _WORTH_NAMING * wait.seconds and wait.how != "unfinished":
+        remarks.append(f"Messages or a wait for a slot took {seconds(other)}.")
     if wait.how != "scheduler" and task.failed_downloads:
         remarks.append(f"It had {count(task.failed_downloads, 'failed download')}.")
         before, after = (bisect_right(history.recomputations, t) for t in wait[:2])

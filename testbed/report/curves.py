@@ -68,4 +68,8 @@ def currents_and_losses(run: StoredRun, curves: PowerCurves) -> Chart:
         if stacked
         else "There are too few nodes for a stack, so there are no losses to show."
     )
+    if noise := figures["noise_floor_watts"]:
+        caption += f" Uneven CPU counters alone show a stack loss of about {watts(noise)}."
+    if edges[0] > 0:
+        caption += " The warm-up is left out."
     return Chart("power", "Currents and losses (modelled)", caption, figure)

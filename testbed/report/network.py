@@ -30,9 +30,9 @@ def network(topology: Topology) -> Chart:
     labelled = len(graph) <= _MOST_ROUTERS and nx.dag_longest_path_length(tree) <= _DEEPEST
     places, rows, height = _lay_out(tree, root, [g for g in groups if g.name in largest], labelled)
 
-    figure = new_figure(0.3 + 0.5 * height)
+    figure = new_figure(0.45 + 0.5 * height)
     figure.set_layout_engine("none")
-    axes = figure.add_axes((0.01, 0, 0.99, 1), xlim=(0, 1), ylim=(height + 0.3, -0.3))
+    axes = figure.add_axes((0.01, 0, 0.99, 1), xlim=(0, 1), ylim=(height + 0.45, -0.45))
     axes.set_axis_off()
     for group, row in rows:
         x, y = places[group.at]
@@ -43,7 +43,7 @@ def network(topology: Topology) -> Chart:
     _label(axes, (0, y), "\n".join([SERVER, *_access(topology.server)]), "#fdeec8", "left")
     for link in topology.links:
         in_tree = tree.has_edge(*link.between) or tree.has_edge(*link.between[::-1])
-        middle = _join(axes, *sorted(places[end] for end in link.between), bent=not in_tree)
+        middle = _join(axes, places[link.between[0]], places[link.between[1]], bent=not in_tree)
         if labelled and len(topology.links) <= _MOST_LINKS:
             text = "\n".join([RATE.format(link.rate) if link.rate else "no limit", *_cable(link)])
             blank = {"facecolor": "white", "linewidth": 0, "pad": 1}

@@ -40,18 +40,20 @@ def run_page(run: StoredRun) -> tuple[str, list[Chart]]:
 
 def path_in_words(run: StoredRun) -> Iterator[Markup]:
     """The longest waits, from the end of the run backwards."""
-    longest = sorted(run.path, key=lambda wait: -wait.seconds)[:_MOST_WAITS]
-    named = [wait for wait in longest if wait.seconds >= 0.01 * run.seconds] or longest
+    brief = min(0.05, 0.001 * run.seconds)  # on containers, even the server's steps take time
+    waits = [wait for wait in run.path if wait.seconds > brief] or run.path
+    longest = sorted(waits[1:], key=lambda wait: -wait.seconds)[: _MOST_WAITS - 1]
+    named = waits[:1] + [wait for wait in longest if wait.seconds >= 0.01 * run.seconds]
     for wait in sorted(named, key=lambda wait: -wait.began):
-        if wait is run.path[0]:
-            when = "All" if len(run.path) == 1 else "The last"
+        first, last = wait.began - run.began <= brief, run.ended - wait.ended <= brief
+        if last:
+            when = "All" if first else "The last"
         else:
-            when = "The first" if wait is run.path[-1] else f"From {_moment(run, wait.began)},"
+            when = "The first" if first else f"From {_moment(run, wait.began)},"
         what = awaited(wait, run.history, many_jobs=len(run.tally.jobs) > 1)
         yield Markup("{} <b>{}</b> waited for {}").format(when, seconds(wait.seconds), what)
     if (rest := run.seconds - sum(wait.seconds for wait in named)) >= 0.005 * run.seconds > 0:
-        others = count(len(run.path) - len(named), "shorter wait")
-        yield Markup("The other {} went to {}.").format(seconds(rest), others)
+        yield Markup("The other {} went to shorter waits.").format(seconds(rest))
 
 
 def _charts(run: StoredRun) -> Iterator[Chart]:
@@ -78,14 +80,14 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
         done = f"{len(run.history.validations):,} of {count(units, 'unit')} so far validated"
         yield "Stopped after", seconds(run.seconds), done
     stages = "\n".join(f"{name} {seconds(time)}" for name, time in summary["stage_seconds"].items())
+    conventional = watts(summary["power"]["conventional_loss_watts"])
     notes = {
         key.TURNAROUND: stages if len(run.tally.jobs) == 1 else count(len(run.tally.jobs), "job"),
         key.RESPONSE: f"of {count(jobs, 'job')}" if len(run.tally.jobs) > 1 else None,
         key.SENT: f"received {size(summary['server_download_bytes'])}",
         key.PEERS: f"{count(summary['server_fallbacks'], 'fallback')} to the server",
         key.ENERGY: "modelled, all nodes",
-        key.STACK_LOSS: "modelled\nconventional: "
-        + watts(summary["power"]["conventional_loss_watts"]),
+        key.STACK_LOSS: f"modelled\n{conventional} if conventional",
     }
     for headline, note in notes.items():
         if note is not None and (value := headline.of(summary)) is not None:

@@ -95,7 +95,9 @@ def accumulated(began: Array, ended: Array, amounts: Array, times: Array) -> Arr
     """The total by each time, of amounts that each accrue evenly from a beginning to an end."""
     if not amounts.size:
         return np.zeros_like(times)
-    began = np.minimum(began, ended - times[-1] * 1e-6)  # nothing is infinitely fast
+    instant = times[-1] * 1e-6  # nothing is infinitely fast
+    began = np.maximum(0, np.minimum(began, ended - instant))
+    ended = np.maximum(ended, began + instant)
     rates, moments = amounts / (ended - began), np.concatenate([began, ended])
     order = np.argsort(moments)
     moments, rate = moments[order], np.cumsum(np.concatenate([rates, -rates])[order])

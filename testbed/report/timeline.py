@@ -185,8 +185,10 @@ def _bars(
 
 
 def _name_faults(axes: Axes, run: StoredRun, nodes: list[str]) -> None:
+    """Beside their rows. One that hit many nodes is left to the table."""
+    faults = [fault for fault in run.summary["faults"] if len(fault["nodes"]) <= 8]
     for y, node in enumerate(nodes):
-        kinds = (fault["kind"] for fault in run.summary["faults"] if node in fault["nodes"])
+        kinds = (fault["kind"] for fault in faults if node in fault["nodes"])
         if names := ", ".join(dict.fromkeys(kinds)):
             axes.text(1.01, y, names, color=RED, va="center", transform=axes.get_yaxis_transform())
 
