@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import networkx as nx
 from matplotlib.axes import Axes
+from matplotlib.bezier import BezierSegment
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
@@ -43,11 +44,11 @@ def network(topology: Topology) -> Chart:
     _label(axes, (0, y), "\n".join([SERVER, *_access(topology.server)]), "#fdeec8", "left")
     for link in topology.links:
         in_tree = tree.has_edge(*link.between) or tree.has_edge(*link.between[::-1])
-        middle = _join(axes, places[link.between[0]], places[link.between[1]], bent=not in_tree)
+        spot = _join(axes, places[link.between[0]], places[link.between[1]], bent=not in_tree)
         if labelled and len(topology.links) <= _MOST_LINKS:
             text = "\n".join([RATE.format(link.rate) if link.rate else "no limit", *_cable(link)])
             blank = {"facecolor": "white", "linewidth": 0, "pad": 1}
-            axes.text(*middle, text, ha="center", va="center", color=BLUE, size=7, bbox=blank)
+            axes.text(*spot, text, ha="center", va="center", color=BLUE, size=7, bbox=blank)
     if labelled:
         for router, place in places.items():
             _label(axes, place, short(router, 12), "white", "center")
@@ -86,11 +87,12 @@ def _lay_out(
 
 
 def _join(axes: Axes, start: Point, end: Point, bent: bool) -> Point:
-    """Gives the line's middle. A bend keeps it off the routers that lie between its ends."""
-    x, y = (start[0] + end[0]) / 2 + 0.04 * bent, (start[1] + end[1]) / 2
-    corner = x + 0.04 * bent, y
+    """Gives the place for its label. A bend keeps it off the routers between its ends."""
+    corner = (start[0] + end[0]) / 2 + 0.08 * bent, (start[1] + end[1]) / 2
     curve = Path([start, corner, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
     axes.add_patch(PathPatch(curve, fill=False, edgecolor=BLUE, linewidth=0.6 if bent else 1.2))
+    # Halfway along a bent one there is often a group's line.
+    x, y = BezierSegment([start, corner, end]).point_at_t(0.27 if bent else 0.5)
     return x, y
 
 

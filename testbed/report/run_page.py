@@ -87,7 +87,7 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
         key.SENT: f"received {size(summary['server_download_bytes'])}",
         key.PEERS: f"{count(summary['server_fallbacks'], 'fallback')} to the server",
         key.ENERGY: "modelled, all nodes",
-        key.STACK_LOSS: f"modelled\n{conventional} if conventional",
+        key.STACK_LOSS: f"modelled; {conventional} if conventional",
     }
     for headline, note in notes.items():
         if note is not None and (value := headline.of(summary)) is not None:
