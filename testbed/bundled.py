@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parent
 # A wheel carries these folders inside the package; a checkout has them beside it.
-ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
 
 
 def _by_name(folder: str, pattern: str) -> dict[str, Path]:

@@ -54,6 +54,7 @@ class Dispatcher:
         self._reported: list[Replica] = []
         self._alarm: asyncio.TimerHandle | None = None
         self._not_before = 0.0
+        self._passed_over: set[Volunteer] = set()  # asked in vain, with work waiting and all idle
         self._shuffle = experiment.random("holders").shuffle
         self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
         server, *clients = experiment.topology.everyone
@@ -130,12 +131,16 @@ class Dispatcher:
                     kind = f"{type(action).__name__}({_types(action)})"
                     _require(False, f"{kind} is not an action. Yield one like Assign(unit, node)")
         self._set_alarm(min(alarms, default=None))
+        idle = (node.room and not node.tasks for node in self.nodes.values())
+        if self.backlog and not (alarms or self.server.tasks) and all(idle):
+            self._passed_over.update(self._waiting)
+        else:
+            self._passed_over.clear()
         return sent
 
+    @property
     def is_stuck(self) -> bool:
-        """Work waits and every node is idle, yet nothing will make the policy decide again."""
-        idle = (node.room and not node.tasks for node in self.nodes.values())
-        return self.backlog > 0 and not (self._alarm or self.server.tasks) and all(idle)
+        return len(self._passed_over) == len(self.nodes)
 
     def close(self) -> None:
         for timer in self._alarm, *(stack.wakes for stack in self.stacks):

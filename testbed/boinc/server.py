@@ -193,7 +193,7 @@ class Server:
         except Exception as error:  # in a timer or a request's handler it would be lost
             if not self._ended.done():
                 self._ended.set_exception(error)
-        if len(self._ledger.jobs) == len(self._plans) and self._dispatcher.is_stuck():
+        if len(self._ledger.jobs) == len(self._plans) and self._dispatcher.is_stuck:
             self._stop(f"The policy gives idle nodes no task.{_waits(self._ledger.undecided())}")
 
     def _stop(self, cause: str) -> None:

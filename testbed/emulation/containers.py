@@ -19,7 +19,6 @@ import docker
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig, Mount
 
-import testbed
 from testbed import bundled
 from testbed.errors import CannotEmulate
 
@@ -105,7 +104,7 @@ def remove_containers(run_id: str) -> None:
 
 def _programs(system: list[str]) -> list[Path]:
     """The folders that hold Python, its packages and the testbed, with none inside another."""
-    python = [sys.base_prefix, sys.prefix, *site.getsitepackages(), *testbed.__path__]
+    python = [sys.base_prefix, sys.prefix, *site.getsitepackages(), str(bundled.PACKAGE)]
     paths = {Path(path) for path in system + python if Path(path).exists()}
     paths |= {path.resolve() for path in paths}
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
