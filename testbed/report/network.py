@@ -92,7 +92,7 @@ def _join(axes: Axes, start: Point, end: Point, bent: bool) -> Point:
     curve = Path([start, corner, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
     axes.add_patch(PathPatch(curve, fill=False, edgecolor=BLUE, linewidth=0.6 if bent else 1.2))
     # Halfway along a bent one there is often a group's line.
-    x, y = BezierSegment([start, corner, end]).point_at_t(0.27 if bent else 0.5)
+    x, y = BezierSegment([start, corner, end])(0.27 if bent else 0.5)
     return x, y
 
 
