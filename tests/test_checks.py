@@ -9,12 +9,14 @@ from testbed.results import checks
 from testbed.results.samples import Sample, SampleLog, Series, read_series
 from testbed.results.tally import Tally
 from testbed.staging import RealJob
+from testbed.staging.shipping import pack
 
 
 def judge(tmp_path, job, text, output):
     (tmp_path / "input").write_text(text)
     (tmp_path / "part").write_text(output)
-    real = RealJob(experiment().workload, job, [tmp_path / "input"])
+    settings = experiment().workload.model_copy(update={"job": str(job)})
+    real = RealJob(settings, pack(settings)[0], tmp_path / "input")
     return checks.output_is_right(real, [tmp_path / "part"]).passed
 
 
@@ -29,7 +31,7 @@ def judge(tmp_path, job, text, output):
     ],
 )
 def test_output_is_compared_with_a_sequential_run(tmp_path, output, right):
-    assert judge(tmp_path, bundled.JOBS["wordcount"], "a b a", output) is right
+    assert judge(tmp_path, bundled.JOBS["wordcount"], "a b a\n", output) is right
 
 
 def test_floats_may_differ_by_rounding_alone(tmp_path):

@@ -1,5 +1,5 @@
-import subprocess
-import sys
+import gzip
+import re
 import tracemalloc
 from collections import Counter
 from itertools import chain
@@ -11,14 +11,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from testbed import bundled
 from testbed.errors import BadInput
 from testbed.mapreduce.generating import generate_text
 from testbed.mapreduce.job import Job
-from testbed.mapreduce.program import TASK_ENVIRONMENT, build_program
+from testbed.mapreduce.program import Package, build_program, run_program, stderr_of
+from testbed.mapreduce.shuffling import partition
 from testbed.mapreduce.sorting import Sorter
-from testbed.mapreduce.splitting import split
-from testbed.mapreduce.task import partition, records, run_map, run_reduce
+from testbed.mapreduce.splitting import join, split
+from testbed.mapreduce.task import run_map, run_reduce
 
 
 def add(key, values):
@@ -36,7 +36,9 @@ def folder_with(parent, name, *inputs):
 
 
 def write_inputs(folder, texts):
-    return sorted(folder_with(folder, "inputs", *(text.encode() for text in texts)).iterdir())
+    inputs = sorted(folder_with(folder, "inputs", *(text.encode() for text in texts)).iterdir())
+    join(inputs, "utf-8", folder / "joined")
+    return [folder / "joined"]
 
 
 def map_reduce(job, texts, maps=3, reduces=2, memory=10**6, combine=False):
@@ -74,7 +76,10 @@ def test_splits_hold_the_same_records_in_the_same_order(texts, count):
     with TemporaryDirectory() as name:
         inputs, pieces = write_inputs(Path(name), texts), [Path(name, f"{n}") for n in range(count)]
         split(inputs, pieces)
-        assert list(records(pieces)) == list(records(inputs))
+        saved = (text.removeprefix("\ufeff") for text in texts)
+        lines = [line for text in saved for line in text.encode().splitlines()]
+        found = [line for piece in pieces for line in piece.read_bytes().splitlines(True)]
+        assert found == [line + b"\n" for line in lines]
 
 
 def test_equal_lines_make_equal_splits(tmp_path):
@@ -83,20 +88,52 @@ def test_equal_lines_make_equal_splits(tmp_path):
     assert [piece.read_text() for piece in pieces] == ["a\n", "b\n", "c\n", "d\n"]
 
 
-def test_text_that_is_not_utf8_is_named(tmp_path):
-    (tmp_path / "latin.txt").write_bytes("café".encode("latin-1"))
-    with pytest.raises(BadInput, match=r"latin\.txt: not UTF-8"):
-        split([tmp_path / "latin.txt"], [tmp_path / "piece"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_gzipped_text_in_any_encoding_becomes_plain(tmp_path, encoding):
+    (file := tmp_path / "a.GZ").write_bytes(gzip.compress("café\r\n5 €".encode(encoding)))
+    join([file, file], encoding, tmp_path / "text")
+    assert (tmp_path / "text").read_bytes() == "café\n5 €\n".encode() * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("a.txt", "café".encode("cp1252"), "not UTF-8 text"),
+        ("a.txt", "cafe".encode("utf-16"), "`workload.encoding`"),
+        ("a.gz", b"plain", "not a whole gzip file"),
+        ("a.gz", gzip.compress(b"word " * 99)[:-9], "not a whole gzip file"),
+        ("a.gz", gzip.compress(b"")[:10] + b"\xff" * 20, "not a whole gzip file"),
+    ],
+    ids=["cp1252", "utf-16", "not gzip", "cut short", "damaged"],
+)
+def test_input_that_cannot_be_read_is_named(tmp_path, name, data, words):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(BadInput, match=f"{re.escape(name)}: .*{words}"):
+        join([tmp_path / name], "utf-8", tmp_path / "text")
 
 
 def test_the_partition_is_crc32():
-    assert partition("123456789", 2**32) == 0xCBF43926  # CRC-32's published check value
+    assert partition(b"123456789", 2**32) == 0xCBF43926  # CRC-32's published check value
 
 
 def test_values_keep_their_types_and_order_through_spills():
-    values = [1, "1", 2.5, None, True, [1, "a\tb\n"], {"k": "é"}] * 40
-    job = Job(lambda line: ((line, v) for v in values), lambda k, vs: [(k, list(vs) == values)])
+    values = [1] * 900 + [1, "1", 1.0, 11, None, True, [1, "a\tb\n"], {"k": "é"}] * 40
+    job = Job(
+        lambda line: ((line, v) for v in values),
+        lambda k, vs: [(k, repr(list(vs)) == repr(values))],
+    )
     assert map_reduce(job, ["a\nb\n"], reduces=1, memory=1000) == ["a\ttrue\nb\ttrue\n"]
+
+
+def test_a_value_is_sent_as_it_was_when_yielded():
+    def growing(line):
+        seen = []
+        for word in line.split():
+            seen.append(word)
+            yield "k", seen
+
+    job = Job(growing, lambda key, values: [(key, list(values))])
+    assert map_reduce(job, ["a b"], reduces=1) == ['k\t[["a"],["a","b"]]\n']
 
 
 def test_spilling_does_not_change_the_bytes(tmp_path):
@@ -105,12 +142,16 @@ def test_spilling_does_not_change_the_bytes(tmp_path):
     assert map_reduce(WORDCOUNT, texts, memory=5_000) == map_reduce(WORDCOUNT, texts, memory=10**9)
 
 
-@pytest.mark.parametrize("keys", [1, 10**9], ids=["one hot key", "distinct keys"])
-def test_memory_does_not_grow_with_the_input(tmp_path, keys):
-    limit, count = 400_000, 100_000
+@pytest.mark.parametrize(
+    ("keys", "count", "value"),
+    [(1, 100_000, '"{:40}"'.format), (10**9, 30_000, '"{:40}"'.format), (1, 700_000, lambda _: 1)],
+    ids=["one hot key", "distinct keys", "counts"],
+)
+def test_memory_does_not_grow_with_the_input(tmp_path, keys, count, value):
+    limit = 400_000
     tracemalloc.start()
     sorter = Sorter(limit, tmp_path)
-    sorter.add((str(number % keys), f'"{number:40}"') for number in range(count))
+    sorter.add((str(number % keys), value(number)) for number in range(count))
     seen = sum(1 for _, chunks in sorter.groups() for _ in chain.from_iterable(chunks))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -119,29 +160,32 @@ def test_memory_does_not_grow_with_the_input(tmp_path, keys):
     assert peak < 1.25 * limit
 
 
-def run_program(tmp_path, source, name="slot"):
-    (job := tmp_path / "mine.py").write_text(source)
-    program = build_program(job, "map", 0, partitions=1, memory=10**6, combine=True)
+def package(source):
+    return Package("mine.py", {"mine.py": source.encode()}, {}, 60, 10**9)
+
+
+def run_source(tmp_path, source, name="slot"):
+    """A map's exit status, and what it printed."""
+    program = build_program(package(source), "map", partitions=1, memory=10**6, combine=True)
     (tmp_path / "program").write_bytes(program)
     folder = folder_with(tmp_path, name, b"the quick brown fox jumps over a lazy dog\n")
-    command = [sys.executable, tmp_path / "program"]
-    return subprocess.run(command, cwd=folder, env=TASK_ENVIRONMENT, capture_output=True, text=True)
+    return run_program(tmp_path / "program", folder), stderr_of(folder)
 
 
 def test_replicas_agree_even_when_a_job_iterates_over_a_set(tmp_path):
     source = "def map(line):\n for word in set(line.split()): yield 'k', word\nreduce = None"
     outputs = set()
     for name in "abc":
-        assert run_program(tmp_path, source, name).returncode == 0
+        assert run_source(tmp_path, source, name) == (0, "")
         outputs.add((tmp_path / name / "out_0").read_bytes())
     assert len(outputs) == 1
 
 
 def test_a_job_that_raises_shows_its_own_traceback_and_none_of_ours(tmp_path):
-    result = run_program(tmp_path, "def map(line):\n    yield line, 1 / 0\nreduce = None")
-    assert result.returncode == 1
-    assert 'File "mine.py", line 2, in map\n    yield line, 1 / 0' in result.stderr
-    assert "testbed" not in result.stderr
+    status, printed = run_source(tmp_path, "def map(line):\n    yield line, 1 / 0\nreduce = None")
+    assert status == 1
+    assert 'File "mine.py", line 2, in map\n    yield line, 1 / 0' in printed
+    assert "testbed" not in printed
 
 
 @pytest.mark.parametrize(
@@ -149,16 +193,19 @@ def test_a_job_that_raises_shows_its_own_traceback_and_none_of_ours(tmp_path):
     [
         ("return None", "must `yield key, value`"),
         ("return line, 1", "must `yield key, value`"),
+        ("yield 'ab'", "must `yield key, value`"),
+        ("yield 'a', 1, 2", "must `yield key, value`"),
+        ("yield ['a'], 1", "str key"),
         ("yield 1, 1", "str key"),
         ("yield 'a\\tb', 1", "has a tab"),
         ("yield 'a', {1}", "cannot send the value"),
     ],
 )
 def test_a_job_that_breaks_the_api_is_told_how(tmp_path, body, words):
-    assert words in run_program(tmp_path, f"def map(line): {body}\nreduce = None").stderr
+    assert words in run_source(tmp_path, f"def map(line): {body}\nreduce = None")[1]
 
 
 def test_programs_and_generated_text_have_the_size_asked_for(tmp_path):
-    assert len(build_program(bundled.JOBS["wordcount"], "reduce", 50_000, memory=1)) == 50_000
+    assert len(build_program(package(""), "reduce", 50_000, memory=1)) == 50_000
     generate_text(tmp_path / "text", 123_456, Random(1))
     assert (tmp_path / "text").stat().st_size == 123_456

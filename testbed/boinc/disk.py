@@ -8,9 +8,10 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from testbed.boinc.messages import File, Report, Task, output_names
+from testbed.mapreduce.program import stderr_of
 from testbed.mapreduce.splitting import split
 
-_STDERR_KEPT = 16_000  # bytes, from the end
+_PRINTED_REPORTED = 1000  # characters of a task that succeeded, from the end
 
 
 class Disk:
@@ -71,11 +72,5 @@ class Disk:
             return Report(task.name, error=error)
         for name, path in zip(names, made, strict=True):
             path.replace(self.folder / name)
-        return Report(task.name, tuple(map(self.file, names)))
-
-
-def stderr_of(workplace: Path) -> str:
-    path = workplace / "stderr"
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _STDERR_KEPT))
-        return file.read().decode(errors="replace").rstrip()
+        printed = stderr_of(workplace)[-_PRINTED_REPORTED:]
+        return Report(task.name, tuple(map(self.file, names)), printed=printed)

@@ -62,6 +62,7 @@ class Report(NamedTuple):
     error: str | None = None  # for a failed program, its standard error
     aborted: bool = False  # dropped at the server's request, which is no error
     missing: tuple[Input, ...] = ()  # inputs that none of these holders gave; the task is put off
+    printed: str = ""  # by a program that succeeded, to show if its replicas disagree
 
 
 class Host(NamedTuple):

@@ -65,7 +65,7 @@ class Replica:
     holder: Peer | None = None  # where its outputs are served, if they are
     state: State = State.SENT
     outputs: tuple[File, ...] = ()
-    error: str | None = None
+    error: str | None = None  # or what it printed, if it did not fail
     digest: str = ""  # of its outputs
 
 
@@ -132,7 +132,7 @@ class WorkUnit:
             replica.state, replica.error = State.FAILED, report.error
         else:
             replica.state, replica.outputs = State.RETURNED, report.outputs
-            replica.digest = digest(report.outputs)
+            replica.digest, replica.error = digest(report.outputs), report.printed or None
 
     def validate(self) -> list[Replica]:
         """Judge the returned replicas if a quorum allows, and give those that were judged."""
@@ -164,7 +164,11 @@ class WorkUnit:
             if returned > agreeing
             else "its other replicas missed the deadline. Raise `boinc.deadline`"
         )
-        return f"{self.name} cannot reach a quorum of {self.rules.quorum}: {cause}."
+        printed = [
+            f"\nOn {r.node} it printed:\n{r.error}" for r in self.replicas.values() if r.error
+        ]
+        shown = "".join(printed[:2])
+        return f"{self.name} cannot reach a quorum of {self.rules.quorum}: {cause}.{shown}"
 
     def can_do_without(self, gone: set[str], others: Iterable[str]) -> bool:
         """Whether a quorum is still possible. `others` are the rest of the nodes that fit it."""

@@ -141,7 +141,7 @@ def cost_lines(staged: Staged, disk: Path) -> Iterator[str]:
     for plan in staged.plans:
         if (job := staged.real.get(plan.id)) and cost_of(job.settings)[1] == "guessed":
             cost = measure_cost(plan, Disk(disk)).model_dump()
-            yield f"# For --simulate, paste this line beside `job: {job.file.name}`:"
+            yield f"# For --simulate, paste this line beside `job:` for {job.settings.label}:"
             yield f"#   cost: {{{', '.join(f'{key}: {value}' for key, value in cost.items())}}}"
 
 

@@ -12,19 +12,18 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from testbed.boinc.disk import Disk, stderr_of
+from testbed.boinc.disk import Disk
 from testbed.boinc.messages import Report, Task, digest
 from testbed.boinc.wire.project_site import Uploads
 from testbed.boinc.wire.replies import Project, command_line
 from testbed.boinc.wire.transport import Transport
 from testbed.boinc.world import Saved
-from testbed.emulation.machine import SYSTEM_PATH
 from testbed.emulation.ray_workers import slot_files
 from testbed.events import EventLog
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
 from testbed.mapreduce.burning import CORE_SHARE, SCALE
-from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of
 
 # Inside a container
 DISK, EVENTS, LOG = "/var/lib/boinc", "/var/log/events.jsonl", "/var/log/node.log"
@@ -43,11 +42,8 @@ class NodeWorld:
     def __init__(self, brief: Brief, node: Node) -> None:
         self._origin, scale = brief.origin, brief.experiment.cpu_scale
         self._node, self._slots = node, slot_files()
-        self._environment = {
-            "PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}",
-            **TASK_ENVIRONMENT,
-        }
-        self._environment |= {SCALE: str(scale), CORE_SHARE: str(scale * node.speed)}
+        shares = {SCALE: str(scale), CORE_SHARE: str(scale * node.speed)}
+        self._environment = TASK_ENVIRONMENT | shares
         self._events = EventLog(Path(EVENTS), self.now)
         self._log = open(LOG, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
         self.disk = Disk(Path(DISK))

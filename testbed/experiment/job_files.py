@@ -25,8 +25,16 @@ def with_files(workload: Job | JobList | Trace, document: Document) -> Job | Job
 
 
 def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
-    with blaming(document, *at, "job") as folder:
-        found: dict[str, object] = {"job": _job(job.job, folder, job.reduces > 0)}
+    found: dict[str, object] = {}
+    if isinstance(job.job, str):
+        with blaming(document, *at, "job") as folder:
+            found["job"] = _job(job.job, folder, job.reduces > 0)
+    shipped: list[str] = []
+    for position, pattern in enumerate(job.files):
+        with blaming(document, *at, "files", position) as folder:
+            # A link keeps its own name, by which the job knows it.
+            shipped += map(os.path.abspath, _matches(pattern, folder))
+    found["files"] = tuple(shipped)
     if isinstance(job.input, tuple):
         files: list[str] = []
         for position, pattern in enumerate(job.input):
@@ -55,14 +63,21 @@ def _job(name: str, folder: Path, reduces: bool) -> str:
     return str(file.resolve())
 
 
-def _input_files(pattern: str, folder: Path) -> list[str]:
+def _matches(pattern: str, folder: Path) -> list[Path]:
     pattern = os.path.expanduser(pattern)
     literal = os.path.exists(folder / pattern)
     matches = [pattern] if literal else glob.glob(pattern, root_dir=folder, recursive=True)
+    if not matches:
+        raise Problem(f"no file is at {(folder / pattern).absolute()}. Correct the path.")
+    return sorted(folder / each for each in matches)
+
+
+def _input_files(pattern: str, folder: Path) -> list[str]:
     files: set[Path] = set()
-    for match in (folder / each for each in matches):
+    for match in _matches(pattern, folder):
         within = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else [""]
         files.update(match / name for name in within if (match / name).is_file())
     if not files:
         raise Problem(f"no file is at {(folder / pattern).absolute()}. Correct the path.")
-    return [str(file.resolve()) for file in sorted(files)]
+    # A link keeps its own name, which says whether it is gzipped.
+    return [str(file.parent.resolve() / file.name) for file in sorted(files)]

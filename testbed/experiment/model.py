@@ -17,8 +17,11 @@ class Cost(Section):
     """Real CPU time, which the twin turns into task times."""
 
     start: Duration
+    """What a task takes with no input."""
     map: CpuPerByte
+    """What a map takes for its input, such as `300ms/MB`."""
     reduce: CpuPerByte
+    """What a reduce takes for its input, which is the maps' output."""
 
     def seconds(self, stage: str, input_bytes: int) -> float:
         return self.start + input_bytes * (self.map if stage == "map" else self.reduce)
@@ -26,7 +29,9 @@ class Cost(Section):
 
 class Phase(Section):
     time: Period
+    """How long this phase of a task lasts on a core of speed 1."""
     busy: Annotated[Share, within(SHARE, "0%", "100%")] = 1.0
+    """The share of that time in which the task uses its core."""
 
     @classmethod
     def expand(cls, written: Any) -> Any:
@@ -44,11 +49,21 @@ class Model(Section):
     """Sizes are the whole job's. Times are one task's, on a core of speed 1."""
 
     input: Volume = 0
+    """The size of the input, shared evenly among the maps."""
     map_output: Volume = 0
+    """What the maps send to the reduces."""
     output: Volume = 0
+    """The size of the job's output."""
     setup: Shape | None = None
+    """A task that runs before the maps: a time, or a list of phases."""
     map: Shape = (Phase.model_construct(time=PAPER_TASK_SECONDS, busy=1.0),)
-    reduce: Shape | None = None  # as long as a map
+    """A map task: a time, or a list of phases."""
+    reduce: Shape | None = None
+    """A reduce task: a time, or a list of phases. By default it is like a map."""
     cleanup: Shape | None = None
-    startup: Duration | None = None  # the part of a map that each of its pieces pays again
+    """A task that runs last: a time, or a list of phases."""
+    startup: Duration | None = None
+    """The part of a map that each of its pieces pays again when a policy cuts it. By default it is
+    2 s in 70."""
     spread: Annotated[Share, within(SHARE, "0%", "90%")] = 0.05
+    """Each task's length is drawn evenly from this much below to this much above."""

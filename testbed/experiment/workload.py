@@ -1,8 +1,11 @@
 """The `workload` section: one job, a list of jobs, or a stream drawn from a trace."""
 
+import codecs
+import re
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from testbed.experiment.base import Number, Problem, Section, Whole
 from testbed.experiment.model import Cost, Model
@@ -16,10 +19,12 @@ Reduces = Annotated[Whole, Field(ge=0, le=1000)]
 AppSize = Annotated[Size, within(SIZE, "0B", "1GB")]
 Memory = Annotated[Size, within(SIZE, "100kB", "100GB")]
 DEFAULT_MEMORY = 64_000_000
+ROOM_BESIDES = 500_000_000  # for the interpreter, and the job's own libraries and tables
 
 
 class Generated(Section):
     generate: Annotated[Size, within(SIZE, "0B", "10GB")]
+    """This much made-up prose, drawn from the seed, up to 10 GB."""
 
 
 def _input(written: Any) -> Generated | list[str]:
@@ -34,26 +39,120 @@ def _input(written: Any) -> Generated | list[str]:
 Input = Annotated[Generated | tuple[str, ...], BeforeValidator(_input)]
 
 
+def _files(written: Any) -> list[str]:
+    paths = written if isinstance(written, list) else [written]
+    if not all(isinstance(path, str | int) and path != "" for path in paths):
+        raise Problem("write a path, a folder, a pattern or a list of them.")
+    return [str(path) for path in paths]
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)  # unlike a lookup, this refuses codecs that are not for text
+    except (LookupError, ValueError):
+        raise Problem(f"{name!r} is not an encoding. Write one like cp1252 or utf-16.") from None
+    return codecs.lookup(name).name
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise Problem("a program cannot be given the character NUL. Remove it.")
+    return text
+
+
+def _parameters(parameters: dict[str, str]) -> dict[str, str]:
+    for name in parameters:
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+            raise Problem("this cannot name a variable. Use letters, digits and `_`.", name)
+    return parameters
+
+
+Text = Annotated[str, AfterValidator(_no_nul)]
+Command = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+
+
+class Commands(Section):
+    """A job as Hadoop Streaming runs it."""
+
+    mapper: Command
+    """A shell command that reads lines of input and prints lines of `key<TAB>value`."""
+    reducer: Command | None = None
+    """A shell command that reads the mappers' lines, sorted by key, and prints the output. Without
+    it the job has no reduces."""
+
+
+def _job(written: Any) -> Commands | str:
+    if isinstance(written, dict):
+        return Commands.model_validate(written)
+    if not isinstance(written, str):
+        raise Problem("write a bundled job, a Python file or {mapper: COMMAND, reducer: COMMAND}.")
+    return written
+
+
 class Job(Section):
     """A real job has `input`. A modelled one has `model` or `task_time`, and no data."""
 
-    job: str = "wordcount"
+    job: Annotated[str | Commands, BeforeValidator(_job)] = "wordcount"
+    """A bundled job, a Python file of your own, or `{mapper: COMMAND, reducer: COMMAND}`."""
+    files: Annotated[tuple[str, ...], BeforeValidator(_files)] = ()
+    """Files, folders or patterns to put in the job's working folder, up to 100 MB. Modules that a
+    Python job imports from beside it travel without being listed."""
+    parameters: Annotated[dict[str, Text], AfterValidator(_parameters)] = Field(default={})
+    """Environment variables for the job, such as `{PATTERN: whale}` for `grep`."""
     input: Input | None = None
+    """Text, gzipped if its name ends in `.gz`: a path, a folder, a pattern or a list of them. Or
+    `{generate: 20MB}` for made-up prose."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    """The encoding of the input files, such as `cp1252` or `utf-16`. Tasks are always given
+    UTF-8."""
     model: Model | None = None
+    """Sizes and times that stand in for a real job. Its tasks burn CPU and move filler."""
     task_time: Period | None = None
+    """How long a modelled map lasts on a core of speed 1. The model's other times are scaled
+    alike."""
     maps: Annotated[Whole, Field(ge=1, le=MAX_MAPS)] = 8
+    """How many map tasks the input is cut into. It may exceed the number of lines."""
     reduces: Reduces = Field(default_factory=lambda job: 2 if _has_reduce_work(job) else 0)
+    """How many reduce tasks there are: 2, or 0 if there is nothing to reduce. Maps times reduces is
+    at most 1,000,000."""
     combine: bool = True
+    """Use the job's combiner, if it has one."""
     app_size: AppSize = 0
+    """Pads each stage's program to this size. A client fetches each program once."""
     memory: Memory = DEFAULT_MEMORY
+    """What a task holds in memory before it spills to disk. A node that declares less is sent none
+    of the job's tasks."""
+    memory_limit: Annotated[Size, within(SIZE, "50MB", "1TB")] = Field(
+        default_factory=lambda job: 2 * job["memory"] + ROOM_BESIDES
+    )
+    """A real job's task fails if it needs more memory than this. By default it is twice `memory`,
+    and 500 MB."""
+    time_limit: Period = 60.0
+    """A real job's task is taken to hang, and fails, once it has computed or slept for this long.
+    Waiting for a CPU does not count, so a slow node needs no more."""
     cost: Cost | None = None
+    """The job's CPU time, from which the twin takes its task times. `testbed check` measures it,
+    and bundled jobs have their own."""
+
+    @property
+    def label(self) -> str:
+        """What messages call the job."""
+        return "the streaming job" if isinstance(self.job, Commands) else Path(self.job).name
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.reduces and isinstance(self.job, Commands) and not self.job.reducer:
+            raise Problem("reduces need a `reducer`. Add one, or write `reduces: 0`.", "job")
+        if self.memory_limit <= self.memory:
+            raise Problem("it must exceed `memory`. Raise it.", "memory_limit")
+        return self
 
     @model_validator(mode="after")
     def _real_or_modelled(self) -> Self:
         modelled = [key for key in ("model", "task_time") if getattr(self, key)]
         if self.input is None and not modelled:
             raise Problem("this is required. Write a path, or {generate: 20MB}.", "input")
-        for key in "input", "cost":
+        for key in "input", "cost", "files", "parameters":
             if modelled and getattr(self, key):
                 raise Problem(f"a modelled job has no `{key}`. Remove one of them.", modelled[0])
         if (outputs := self.maps * self.reduces) > MAX_MAP_OUTPUTS:
@@ -66,32 +165,51 @@ class Job(Section):
 
 
 def _has_reduce_work(job: dict[str, Any]) -> bool:
+    if isinstance(job["job"], Commands) and not job["job"].reducer:
+        return False
     model = job["model"]
     return bool(job["input"] or (model and (model.reduce or model.map_output)))
 
 
 class ListedJob(Job):
     at: Duration = 0.0
+    """When the job is submitted. The clock starts with the earliest job."""
 
 
 class JobList(Section):
     jobs: Annotated[tuple[ListedJob, ...], Field(min_length=1)]
+    """Jobs of any kinds, each with the keys of a single job and `at`."""
     warm_up: Annotated[Whole, Field(ge=0)] = 0
+    """How many of the first jobs are left out of the mean response time."""
 
 
 class Trace(Section):
     trace: str
-    job: str = "wordcount"  # only a label: a trace's tasks burn CPU
+    """`greenmap` for the GreenMap paper's Table 1, or a SWIM file."""
+    job: str = "wordcount"
+    """Only a label: a trace's tasks burn CPU."""
     load: Annotated[Number, Field(ge=0.001, le=100)] | None = None
+    """The share of all slots that the jobs keep busy, replicas included, which sets how fast they
+    arrive. Without it a SWIM file keeps its own times, scaled as the tasks are."""
     task_time: Period | None = None
+    """How long a map lasts on a core of speed 1. The model's other times are scaled alike."""
     model: Model = Model()
+    """The shape of the tasks. A trace moves no data, so it takes no sizes."""
     reduces: Reduces | None = None
+    """The reduces of every job. By default Table 1 has none, and a SWIM job has one for each 32 MiB
+    of its shuffle."""
     repeat: Annotated[Whole, Field(ge=1, le=1000)] = 1
+    """How many times the trace is played."""
     warm_up: Annotated[Whole, Field(ge=0)] = 0
+    """How many of the first jobs are left out of the mean response time."""
     scale: Annotated[Number, Field(gt=0, le=1e6)] = 1.0
+    """Multiplies the size of each job."""
     cap: Annotated[Whole, Field(ge=1, le=MAX_MAPS)] = 100
+    """The most maps, or reduces, that a job's size can give it."""
     app_size: AppSize = 0
+    """Pads each stage's program to this size. A client fetches each program once."""
     memory: Memory = DEFAULT_MEMORY
+    """What a task declares. A node that has less is sent none."""
 
     @model_validator(mode="after")
     def _has_arrivals_and_no_data(self) -> Self:

@@ -1,9 +1,10 @@
-"""A user's job: its three functions, and the rules for what they yield."""
+"""A user's Python job: its three functions, and the rules for what they yield."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from importlib.util import decode_source
+from itertools import chain, repeat
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ _to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, ensure_ascii=
 
 
 class JobError(Exception):
-    """The job broke a rule of the API."""
+    """The job broke a rule of the API, or one of its commands failed."""
 
 
 class Job(NamedTuple):
@@ -25,44 +26,39 @@ class Job(NamedTuple):
     combine: Reducer | None = None
 
 
-def run_job_file(name: str, source: bytes, use: Callable[[Job], None]) -> None:
-    """Load a job and call `use` with it. If it raises, exit with the user's own traceback."""
-    text = decode_source(source)
-    module = sys.modules["job"] = ModuleType("job")
-    try:
-        exec(compile(text, name, "exec"), vars(module))
-        use(Job(*(getattr(module, name, None) for name in Job._fields)))  # type: ignore[arg-type]
-    except Exception as error:
-        sys.exit(_users_traceback(error, name, text))
+def load_job(name: str) -> Job:
+    """Run the Python file of this name in the working folder."""
+    module = sys.modules["__job__"] = ModuleType("__job__")
+    module.__file__ = os.path.abspath(name)
+    with open(name, "rb") as file:
+        exec(compile(file.read(), module.__file__, "exec"), vars(module))
+    return Job(*(getattr(module, each, None) for each in Job._fields))  # type: ignore[arg-type]
 
 
-def _users_traceback(error: Exception, name: str, text: str) -> str:
-    import linecache
-    import traceback
+def yielded(results: Iterable[Iterable[Pair]], function: str) -> Iterator[Pair]:
+    """All that the calls of one of the job's functions gave, whether pairs or not."""
 
-    linecache.cache[name] = (len(text), None, text.splitlines(True), name)
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename != name:
-        frames = frames.tb_next
-    if not frames and isinstance(error, JobError):
-        return f"{name}: {error}"
-    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+    def iterable(result: Iterable[Pair]) -> Iterable[Pair]:
+        if not hasattr(result, "__iter__"):
+            raise JobError(f"{function} returned {result!r}. It must `yield key, value`.")
+        return result
+
+    return chain.from_iterable(map(iterable, results))
+
+
+def check_pair(pair: Pair, function: str) -> Pair:
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not isinstance(pair[0], str):
+        raise JobError(f"{function} gave {pair!r:.80}. It must `yield key, value`, with a str key.")
+    return pair
 
 
 def pairs(results: Iterable[Iterable[Pair]], function: str) -> Iterator[Pair]:
-    """All that the calls of one of the job's functions yielded."""
-    for result in results:
-        if not hasattr(result, "__iter__"):
-            raise JobError(f"{function} returned {result!r}. It must `yield key, value`.")
-        for pair in result:
-            if type(pair) is not tuple or len(pair) != 2 or not isinstance(pair[0], str):
-                raise JobError(
-                    f"{function} gave {pair!r:.80}. It must `yield key, value`, with a str key."
-                )
-            yield pair
+    return map(check_pair, yielded(results, function), repeat(function))
 
 
 def encode(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
     try:
         return _to_json(value)
     except (TypeError, ValueError):

@@ -2,33 +2,86 @@
 
 import io
 import os
+import signal
+import subprocess
+import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-_MAIN = """\
-from testbed.mapreduce.job import run_job_file
-from testbed.mapreduce.task import run_{stage}
+_MAIN = "from testbed.mapreduce.main import main\nmain(__loader__.get_data, **{!r})\n"
+_STDERR_KEPT = 16_000  # bytes, from the end
 
-source = __loader__.get_data("job.py")
-run_job_file({name!r}, source, lambda job: run_{stage}(job, ".", **{options!r}))
-"""
+TASK_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",  # sets of text iterate in the same order on every replica
+    "PYTHONUTF8": "1",
+    "PYTHONPATH": str(Path(__file__).parents[2]),  # this very testbed
+    "OMP_NUM_THREADS": "1",  # a task has one core, and NumPy takes memory for each thread
+    # The same commands in both worlds: those that a container has.
+    "PATH": os.pathsep.join([os.path.dirname(sys.executable), "/usr/local/bin", os.defpath]),
+    # Windows cannot start Python without this one.
+    **{name: os.environ[name] for name in ["SYSTEMROOT"] if name in os.environ},
+}
 
-# Sets of text iterate in the same order on every replica.
-TASK_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
-TASK_ENVIRONMENT["PYTHONPATH"] = str(Path(__file__).parents[2])  # this very testbed
-# Windows cannot start Python without this one.
-TASK_ENVIRONMENT |= {name: os.environ[name] for name in ["SYSTEMROOT"] if name in os.environ}
+
+class Package(NamedTuple):
+    """All of a job that travels to its tasks."""
+
+    entry: str | tuple[str, str]  # the name of its Python file, or its mapper and reducer
+    files: dict[str, bytes]  # by their paths in the job's working folder
+    parameters: dict[str, str]
+    time_limit: float
+    memory_limit: int
 
 
-def build_program(job_file: Path, stage: str, size: int, **options: int) -> bytes:
+def build_program(job: Package, stage: str, size: int = 0, **options: int) -> bytes:
     """A Python zip application, padded to `size` bytes if it is smaller."""
-    main = _MAIN.format(stage=stage, name=job_file.name, options=options)
-    return _padded({"__main__.py": main.encode(), "job.py": job_file.read_bytes()}, size)
+    arguments = {
+        "entry": job.entry,
+        "files": list(job.files),
+        "parameters": job.parameters,
+        "limits": (job.time_limit, job.memory_limit),
+        "stage": stage,
+        "options": options,
+    }
+    members = {f"job/{name}": data for name, data in job.files.items()}
+    return _padded({"__main__.py": _MAIN.format(arguments).encode()} | members, size)
 
 
 def build_burner(size: int) -> bytes:
     """The program of every modelled task."""
     return _padded({"__main__.py": b"from testbed.mapreduce.burning import main\nmain()\n"}, size)
+
+
+def run_program(program: Path, folder: Path) -> int:
+    """Run it on this machine, leave no process of it behind, and give its exit status."""
+    with (folder / "stderr").open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, program.absolute()],
+            cwd=folder,
+            env=TASK_ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        return process.wait()
+    finally:
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
+
+
+def stderr_of(folder: Path) -> str:
+    """The end of what the program that ran in this folder printed."""
+    path = folder / "stderr"
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _STDERR_KEPT))
+        return file.read().decode(errors="replace").rstrip()
 
 
 def _padded(members: dict[str, bytes], size: int) -> bytes:

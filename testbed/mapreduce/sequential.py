@@ -1,38 +1,75 @@
 """The reference: a job run the obvious way, in one process, on the unsplit input.
 
-It uses no splitting, partitioning, combiner or spilling, so a fault in any of those shows.
-Run as `python -m testbed.mapreduce.sequential JOB OUTPUT`, with `[input paths, has reduces]` as
-JSON on standard input.
+It uses no splitting or combiner, and SQLite does its sorting, so a fault in ours shows.
 """
 
 import json
-import sys
+import os
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from itertools import chain, groupby
+from operator import itemgetter
 
-from testbed.mapreduce.job import Job, encode, output_line, pairs, run_job_file
-from testbed.mapreduce.task import records
+from testbed.mapreduce import streaming
+from testbed.mapreduce.job import Job, encode, pairs
+from testbed.mapreduce.shuffling import partition
+from testbed.mapreduce.streaming import Commands
+from testbed.mapreduce.task import records, write_output
+
+_BATCH_BYTES, _ENTRY_BYTES = 20_000_000, 100
 
 
-def run_sequentially(job: Job, inputs: Iterable[str], reduces: bool) -> Iterator[str]:
-    mapped = pairs(map(job.map, records(inputs)), "map")
-    if not reduces:
-        return (output_line(key, value) for key, value in mapped)
-    groups: defaultdict[str, list[Any]] = defaultdict(list)
-    for key, value in mapped:
+def run_reference(job: Job | Commands, folder: str, *, reduces: int) -> None:
+    if isinstance(job, Commands):
+        streaming.write_output(folder, _of_commands(job, folder, reduces))
+        return
+    results = pairs(map(job.map, records(folder)), "map")
+    if reduces:
         # Reducers see values as JSON gives them back: a tuple arrives as a list.
-        groups[key].append(value if type(value) is int else json.loads(encode(value)))
-    results = (job.reduce(key, iter(groups[key])) for key in sorted(groups))
-    return (output_line(key, value) for key, value in pairs(results, "reduce"))
-
-
-if __name__ == "__main__":
-    job_file, arguments = Path(sys.argv[1]), json.load(sys.stdin)
-    with open(sys.argv[2], "w", encoding="utf-8", newline="\n") as output:
-        run_job_file(
-            job_file.name,
-            job_file.read_bytes(),
-            lambda job: output.writelines(run_sequentially(job, *arguments)),
+        rows = _store(((key, encode(value)) for key, value in results), ",", folder).execute(
+            "SELECT key, batch FROM pair ORDER BY key, rowid"
         )
+        reduced = (
+            job.reduce(key, chain.from_iterable(json.loads(f"[{row[1]}]") for row in batches))
+            for key, batches in groupby(rows, itemgetter(0))
+        )
+        results = pairs(reduced, "reduce")
+    write_output(folder, results)
+
+
+def _of_commands(job: Commands, folder: str, reduces: int) -> Iterator[tuple[str, str]]:
+    mapped = streaming.printed_pairs("mapper", job.mapper, os.path.join(folder, "in_0"))
+    if not reduces:
+        yield from mapped
+        return
+    database = _store(((key, f"{key}\t{value}\n") for key, value in mapped), "", folder)
+    database.create_function("part", 1, lambda key: partition(key.encode(streaming.BYTES), reduces))
+    # A reducer sees a whole partition, and may print a total for it, as `wc` does.
+    query = "SELECT batch FROM pair WHERE part(key) = ? ORDER BY key, rowid"
+    for number in range(reduces):
+        lines = (batch for (batch,) in database.execute(query, [number]))
+        yield from streaming.reduced(job, lines, folder)
+
+
+def _store(mapped: Iterable[tuple[str, str]], separator: str, folder: str) -> sqlite3.Connection:
+    """A table whose rows each hold a key and a batch of its values, joined."""
+    database = sqlite3.connect(os.path.join(folder, "pairs.sqlite"))
+    database.executescript(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+        "CREATE TABLE pair (key TEXT, batch TEXT); CREATE INDEX by_key ON pair (key);"
+    )
+    mapped = iter(mapped)
+    while batch := _batch(mapped):
+        rows = ((key, separator.join(batch[key])) for key in sorted(batch))
+        database.executemany("INSERT INTO pair VALUES (?, ?)", rows)
+    return database
+
+
+def _batch(mapped: Iterator[tuple[str, str]]) -> dict[str, list[str]]:
+    groups, size = defaultdict[str, list[str]](list), 0
+    for key, value in mapped:
+        groups[key].append(value)
+        if (size := size + _ENTRY_BYTES + len(key) + len(value)) > _BATCH_BYTES:
+            break
+    return groups

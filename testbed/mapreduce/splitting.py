@@ -1,7 +1,11 @@
-"""Cuts input into pieces of about equal size, only ever between lines."""
+"""Joins the user's input into plain text, and cuts that into pieces, only ever between lines.
 
-from codecs import BOM_UTF8
-from collections.abc import Generator, Sequence
+Plain text is UTF-8 with no byte-order mark, in which every line ends in LF.
+"""
+
+import gzip
+import zlib
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -10,33 +14,48 @@ from testbed.errors import BadInput
 _BLOCK = 1 << 20
 
 
-def split(inputs: Sequence[Path], pieces: Sequence[Path]) -> None:
-    """Spread the inputs' lines, in order, over the files `pieces`. Some may be left empty."""
-    total, written = sum(path.stat().st_size for path in inputs), 0
-    with closing(_whole_lines(inputs)) as reader:
+def join(inputs: Sequence[Path], encoding: str, text: Path) -> None:
+    with text.open("wb") as output:
+        for path in inputs:
+            output.writelines(_plain(path, encoding))
+
+
+def _plain(path: Path, encoding: str) -> Iterator[bytes]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            block, last = file.read(_BLOCK).removeprefix("\ufeff"), "\n"
+            while block:
+                yield block.encode()
+                block, last = file.read(_BLOCK), block[-1]
+            yield b"\n" * (last != "\n")
+    except UnicodeError:
+        raise BadInput(
+            f"{path}: not {encoding.upper()} text. If it is text, give its encoding as "
+            "`workload.encoding`, such as cp1252 or utf-16."
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadInput(f"{path}: not a whole gzip file ({error}). Compress it again.") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}. Make it readable.") from None
+
+
+def split(texts: Sequence[Path], pieces: Sequence[Path]) -> None:
+    """Spread the lines of plain texts, in order, over `pieces`. Some may be left empty."""
+    total, written = sum(path.stat().st_size for path in texts), 0
+    with closing(_whole_lines(texts)) as reader:
         next(reader)
         for number, piece in enumerate(pieces, start=1):
-            # The last piece takes all that is left: added line ends make it more than `total`.
-            end = total * number // len(pieces) if number < len(pieces) else 2 * total
+            end = total * number // len(pieces)
             with piece.open("wb") as file:
-                while written < end and (block := reader.send(min(end - written, _BLOCK))):
-                    # A task drops a leading byte-order mark. This one is text, so shield it.
-                    if block.startswith(BOM_UTF8) and not file.tell():
-                        file.write(BOM_UTF8)
-                    written += file.write(block)
+                while written < end:
+                    written += file.write(reader.send(min(end - written, _BLOCK)))
 
 
-def _whole_lines(inputs: Sequence[Path]) -> Generator[bytes, int, None]:
+def _whole_lines(texts: Sequence[Path]) -> Generator[bytes, int, None]:
     """Answers each size sent to it with about that much text, up to a line's end."""
     wanted = yield b""
-    for path in inputs:
-        try:
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                while text := file.read(wanted - 1) + file.readline():
-                    wanted = yield (text if text.endswith("\n") else f"{text}\n").encode()
-        except UnicodeDecodeError:
-            raise BadInput(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-        except OSError as error:
-            raise BadInput(f"{path}: {error.strerror}. Make it readable.") from None
-    while True:
-        yield b""
+    for path in texts:
+        with path.open("rb") as file:
+            while block := file.read(wanted - 1) + file.readline():
+                wanted = yield block

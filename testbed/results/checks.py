@@ -2,14 +2,12 @@
 
 import json
 import math
-import subprocess
-import sys
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.mapreduce.program import build_program, run_program, stderr_of
 from testbed.results.audit import Check
 from testbed.results.samples import Series
 from testbed.results.tally import Tally
@@ -20,23 +18,25 @@ OUTPUT = "output_equals_sequential_run"
 
 def output_is_right(job: RealJob, parts: Iterable[Path]) -> Check:
     name = OUTPUT
-    with TemporaryDirectory() as folder:
-        reference = Path(folder, "reference")
-        sequential = subprocess.run(
-            [sys.executable, "-P", "-m", "testbed.mapreduce.sequential", job.file, reference],
-            input=json.dumps([list(map(str, job.inputs)), job.settings.reduces > 0]),
-            env=TASK_ENVIRONMENT,
-            cwd=folder,
-            capture_output=True,
-            encoding="utf-8",
-        )
-        if sequential.returncode:
-            return Check(name, False, f"the sequential run failed:\n{sequential.stderr}")
-        expected = _sorted_lines([reference])
+    settings = job.settings
+    # It does the work of all the tasks, so it has the time of them all.
+    seconds = settings.time_limit * (settings.maps + settings.reduces)
+    package = job.package._replace(time_limit=seconds)
+    with TemporaryDirectory(dir=job.text.parent) as temporary:
+        folder = Path(temporary)
+        program, reference = folder / "program", folder / "out_0"
+        program.write_bytes(build_program(package, "reference", reduces=settings.reduces))
+        (folder / "in_0").hardlink_to(job.text)
+        if run_program(program, folder) or not reference.exists():
+            return Check(name, False, f"the sequential run failed:\n{stderr_of(folder)}")
+        expected, printed = _sorted_lines([reference]), stderr_of(folder)
     for wanted, found in zip_longest(expected, _sorted_lines(parts), fillvalue=b""):
         if wanted != found and not _equal_but_for_rounding(wanted, found):
-            wanted_text, found_text = (line.decode()[:100] or None for line in (wanted, found))
-            return Check(name, False, f"expected {wanted_text!r} and found {found_text!r}")
+            detail = (
+                f"expected {_shown(wanted)} and found {_shown(found)}. Nodes lie, or the job's "
+                "output changes from run to run, or with its splits or its combiner."
+            )
+            return Check(name, False, detail + f" It printed:\n{printed[-1000:]}" * bool(printed))
     return Check(name, True, f"all {len(expected):,} lines match a sequential run")
 
 
@@ -54,6 +54,10 @@ def links_carried_the_files(tally: Tally, series: Mapping[str, Series]) -> Check
                 return Check(name, False, detail)
         payload, carried = payload + tally.sent[node], carried + sent
     return Check(name, True, f"links counted {carried:,} bytes for {payload:,} bytes of files")
+
+
+def _shown(line: bytes) -> str:
+    return repr(line[:100].decode(errors="replace")) if line else "no line"
 
 
 def _sorted_lines(paths: Iterable[Path]) -> list[bytes]:

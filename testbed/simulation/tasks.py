@@ -1,14 +1,13 @@
 """A task in the twin. A real job's program really runs, but its time comes from its cost."""
 
 import asyncio
-import subprocess
-import sys
 from collections.abc import Mapping
 
-from testbed.boinc.disk import Disk, stderr_of
+from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Report, Task, output_names
 from testbed.experiment.model import Cost
-from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.mapreduce.limiting import OUT_OF_TIME
+from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
 from testbed.simulation.machines import Machine, Machines
 
@@ -29,6 +28,7 @@ class Tasks:
         self._costs = costs
         self._disk = disk
         self._folder = folder
+        self._hung: dict[int, str] = {}  # why, by job
 
     async def compute(self, machine: Machine, task: Task) -> Report:
         if task.burn is None:
@@ -47,17 +47,14 @@ class Tasks:
         return Report(task.name, tuple(outputs))
 
     def _run(self, task: Task, node: str) -> Report:
+        # Tasks run one at a time here, so each further one that hung would add its whole limit.
+        if task.job in self._hung:
+            return Report(task.name, error=self._hung[task.job])
         with self._disk.workplace(task) as workplace:
-            with (workplace / "stderr").open("wb") as output:
-                process = subprocess.run(
-                    [sys.executable, self._disk.path(task.program)],
-                    cwd=workplace,
-                    env=TASK_ENVIRONMENT,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                )
+            status = run_program(self._disk.path(task.program), workplace)
             if printed := stderr_of(workplace):
                 with self._folder.log(node).open("a", encoding="utf-8") as log:
                     print(f"{task.name} printed:\n{printed}", file=log)
-            return self._disk.collect(task, workplace, process.returncode)
+            if status == OUT_OF_TIME:
+                self._hung[task.job] = f"{printed}\nThat was {task.name}. The twin ran no more."
+            return self._disk.collect(task, workplace, status)

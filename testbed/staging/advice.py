@@ -24,7 +24,7 @@ def advice(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[s
         yield "the twin runs stock clients as plain ones, without the real program's pauses."
     if simulate:
         guessed = [job for job in staged.real.values() if cost_of(job.settings)[1] == "guessed"]
-        for name in dict.fromkeys(job.file.name for job in guessed):
+        for name in dict.fromkeys(job.settings.label for job in guessed):
             yield f"{name} has no `cost`, so its times are guesses. `testbed check` measures one."
     elif (needed := experiment.real_cores) > (available := os.cpu_count() or 1):
         yield (

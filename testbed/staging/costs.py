@@ -1,7 +1,7 @@
 """What a real job's tasks cost in CPU time, which is all that the twin knows of their speed."""
 
-import subprocess
 import sys
+import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,17 +15,14 @@ from testbed.boinc.jobs import JobPlan
 from testbed.errors import JobFailed
 from testbed.experiment.model import Cost
 from testbed.experiment.workload import Job
-from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.mapreduce.limiting import OUT_OF_TIME
+from testbed.mapreduce.program import run_program, stderr_of
 
 Source = Literal["given", "bundled", "guessed"]
 
-_SAMPLE_BYTES = 2_000_000
-_SAMPLE_SECONDS = 60
+# A sample grows until it takes long enough to time, so a heavy job is given a small one.
+_SAMPLE_BYTES, _ENOUGH_SECONDS = (2_000, 20_000, 200_000, 2_000_000), 0.4
 _REPEATS, _REPEAT_BELOW_SECONDS = 7, 2.0
-_TIMED = (
-    "import runpy, sys, time; runpy.run_path(sys.argv[1], run_name='__main__');"
-    "open('seconds', 'w').write(str(time.process_time()))"
-)
 
 
 def cost_of(job: Job) -> tuple[Cost, Source]:
@@ -40,10 +37,13 @@ def cost_of(job: Job) -> tuple[Cost, Source]:
 def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
     """Time the start of the job's largest split through map, and what that gives through reduce."""
     splits = [work.input for work in plan.stages["map"].works if work.input]
-    with disk.path(max(splits, key=lambda file: file.size)).open("rb") as file:
-        sample = [file.read(_SAMPLE_BYTES) + file.readline()]
     programs = {name: disk.path(stage.program) for name, stage in plan.stages.items()}
-    start, _ = _time(programs["map"], [b""])
+    for size in _SAMPLE_BYTES:
+        with disk.path(max(splits, key=lambda file: file.size)).open("rb") as file:
+            sample = [file.read(size) + file.readline()]
+        if len(sample[0]) < size or _run(programs["map"], sample, False)[0] > _ENOUGH_SECONDS:
+            break
+    start, _ = _time(programs["map"], [b""], False)
     cost = {"start": start, "map": 0.0, "reduce": 0.0}
     for name, program in programs.items():
         size = sum(map(len, sample))
@@ -52,27 +52,32 @@ def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
     return Cost.model_construct(None, **{key: float(f"{value:.3g}") for key, value in cost.items()})
 
 
-def _time(program: Path, inputs: list[bytes]) -> tuple[float, list[bytes]]:
+def _time(program: Path, inputs: list[bytes], strict: bool = True) -> tuple[float, list[bytes]]:
     times: list[float] = []
+    while len(times) < _REPEATS and sum(times) < _REPEAT_BELOW_SECONDS:
+        seconds, outputs = _run(program, inputs, strict)
+        times.append(seconds)
+    return median(times), outputs
+
+
+def _run(program: Path, inputs: list[bytes], strict: bool) -> tuple[float, list[bytes]]:
+    """Unless `strict`, it may fail: `grep` and its like do when given too little to find."""
     with TemporaryDirectory() as name:
+        folder = Path(name)
         for number, data in enumerate(inputs):
-            Path(name, f"in_{number}").write_bytes(data)
-        while len(times) < _REPEATS and sum(times) < _REPEAT_BELOW_SECONDS:
-            try:
-                subprocess.run(
-                    [sys.executable, "-c", _TIMED, program],
-                    cwd=name,
-                    env=TASK_ENVIRONMENT,
-                    capture_output=True,
-                    timeout=_SAMPLE_SECONDS,
-                    check=True,
-                )
-            except subprocess.CalledProcessError as error:
-                raise JobFailed(error.stderr.decode(errors="replace").rstrip()) from None
-            except subprocess.TimeoutExpired:
-                raise JobFailed(
-                    f"A sample of the job ran for over {_SAMPLE_SECONDS} s. If that is right, "
-                    "write `workload.cost` by hand."
-                ) from None
-            times.append(float(Path(name, "seconds").read_text()))
-        return median(times), [path.read_bytes() for path in sorted(Path(name).glob("out_*"))]
+            (folder / f"in_{number}").write_bytes(data)
+        before = children_seconds()
+        if (status := run_program(program, folder)) and (strict or status == OUT_OF_TIME):
+            raise JobFailed(stderr_of(folder))
+        seconds = children_seconds() - before
+        return seconds, [path.read_bytes() for path in sorted(folder.glob("out_*"))]
+
+
+def children_seconds() -> float:
+    """A clock that advances by a child's CPU time when it ends. Windows has only real time."""
+    if sys.platform == "win32":
+        return time.perf_counter()
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -16,24 +16,25 @@ from testbed.experiment.scheduler import is_file
 from testbed.experiment.timing import Timing
 from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
 from testbed.mapreduce.generating import generate_text
-from testbed.mapreduce.program import build_burner, build_program
-from testbed.mapreduce.splitting import split
+from testbed.mapreduce.program import Package, build_burner, build_program
+from testbed.mapreduce.splitting import join, split
 from testbed.scheduling.choosing import make_policy
 from testbed.staging.arrivals import Arrival, arrival_rate, arrivals
 from testbed.staging.modelling import model_stages
+from testbed.staging.shipping import pack
 
 
 class RealJob(NamedTuple):
     settings: Job
-    file: Path
-    inputs: list[Path]
+    package: Package
+    text: Path  # all its input, as plain text
 
 
 @dataclass
 class Staged:
     plans: list[JobPlan] = field(default_factory=list)
     real: dict[int, RealJob] = field(default_factory=dict)  # by id; the others are modelled
-    hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each job file and input
+    hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each shipped file and input
     arrival_rate: float = 0.0
     policy_source: bytes = b""
 
@@ -80,21 +81,25 @@ class _Stager:
         self.staged.plans.append(JobPlan(arrival.id, arrival.at, stages, settings.memory, startup))
 
     def _real(self, number: int, job: Job) -> dict[str, Stage]:
-        file, folder = bundled.JOBS.get(job.job, Path(job.job)), self._disk.folder
+        (package, shipped), folder = pack(job), self._disk.folder
+        # A bundled job goes by its name, since its path is that of one installation.
+        names_of = {path: name for name, path in bundled.JOBS.items()}
+        sources = {names_of.get(path, str(path)): path for path in shipped.values()}
         if isinstance(job.input, Generated):
-            paths = [folder / f"job{number}-generated.txt"]
-            generate_text(paths[0], job.input.generate, self._experiment.random("input", number))
-            sources = {paths[0].name: paths[0]}
+            text = folder / f"job{number}-generated.txt"
+            generate_text(text, job.input.generate, self._experiment.random("input", number))
+            sources[text.name] = text
         else:
-            paths = [Path(path) for path in job.input or ()]
-            sources = {str(path): path for path in paths}
+            inputs, text = list(map(Path, job.input or ())), folder / f"job{number}-joined.txt"
+            join(inputs, job.encoding, text)
+            sources |= {str(path): path for path in inputs}
         names = _split_names(number, job.maps)
-        split(paths, [folder / name for name in names])
-        self.staged.real[number] = RealJob(job, file, paths)
-        self.staged.hashes |= {n: _sha256(p) for n, p in ({job.job: file} | sources).items()}
+        split([text], [folder / name for name in names])
+        self.staged.real[number] = RealJob(job, package, text)
+        self.staged.hashes |= {name: _sha256(path) for name, path in sources.items()}
 
         def program(stage: str, **options: int) -> File:
-            data = build_program(file, stage, job.app_size, memory=job.memory, **options)
+            data = build_program(package, stage, job.app_size, memory=job.memory, **options)
             return self._program(stage, data)
 
         mapper = program("map", partitions=job.reduces, combine=job.combine)

@@ -93,7 +93,7 @@ def _result(report: Report) -> Element:
         name=report.task,
         state=state,
         exit_status=status,
-        stderr_out=report.error,
+        stderr_out=report.printed or report.error,
     )
 
 
@@ -103,7 +103,8 @@ def _read_result(result: Element) -> Report:
     if missing := result.findall("mapreduce/file_info"):
         return Report(name, missing=tuple(map(xml.read_input_info, missing)))
     if outcome == _SUCCEEDED:
-        return Report(name, tuple(map(xml.read_file_info, result.iterfind("file_info"))))
+        outputs = tuple(map(xml.read_file_info, result.iterfind("file_info")))
+        return Report(name, outputs, printed=result.findtext("stderr_out") or "")
     if outcome == _ABORTED:
         return Report(name, aborted=True)
     return Report(name, error=result.findtext("stderr_out") or f"Exit status {outcome[1]}.")

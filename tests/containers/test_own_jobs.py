@@ -1,0 +1,42 @@
+"""Users' jobs on containers, the sound and the faulty in one run."""
+
+import pytest
+from helpers import run, write_experiment
+from job_examples import WORDS, save_examples
+from ruamel.yaml import YAML
+
+pytestmark = pytest.mark.containers
+
+SPIN = "import time\ndef map(line):\n while time.process_time() < 0.5: pass\n yield 'done', 1"
+
+
+def test_sound_jobs_finish_and_each_faulty_one_ends_with_its_cause(tmp_path):
+    save_examples(tmp_path)
+    (tmp_path / "spin.py").write_text(SPIN)
+    (tmp_path / "hog.py").write_text("print('hog says')\nbytearray(10**9)\nmap = None")
+    small = {"input": {"generate": "9B"}, "maps": 1, "reduces": 0, "time_limit": "1s"}
+    jobs = [
+        *(YAML(typ="safe").load(tmp_path / f)["workload"] for f in ("awk.yaml", "lengths.yaml")),
+        small | {"job": "spin.py"},  # 2 s at a quarter of a core, of which the waiting is free
+        small | {"job": "hog.py"},
+        small | {"job": {"mapper": "echo hang says >&2; sleep 999"}},
+        small | {"job": {"mapper": "echo exit says >&2; exit 3"}},
+        small | {"job": {"mapper": "echo dice says >&2; echo $$"}},
+    ]
+    nodes = [{"name": "n", "count": 2, "cores": 2}]
+    file = write_experiment(tmp_path, nodes, workload={"jobs": jobs})
+    result = run(file, out=tmp_path / "run", status=1)
+
+    def output(job):
+        parts = (result.folder / "output" / f"job-{job}").iterdir()
+        return dict(line.split("\t") for part in parts for line in part.read_text().splitlines())
+
+    assert list(map(output, range(3))) == [WORDS, {"3": "2", "4": "2", "5": "2"}, {"done": "1"}]
+    causes = {each["job"]: each["cause"] for each in result.events("job_failed")}
+    for job, own, cause in (
+        (3, "hog says", "ran out of memory"),
+        (4, "hang says", "`workload.time_limit`"),
+        (5, "exit says\n", "exited with status 3"),
+        (6, "dice says", "another output each time"),
+    ):
+        assert own in causes[job] and cause in causes[job]

@@ -1,0 +1,19 @@
+"""The examples of docs/jobs.md, saved as its reader would save them."""
+
+import gzip
+import re
+from collections import Counter
+
+from helpers import REPOSITORY
+
+TEXTS = "the whale\r\nthe 1 1.0 café\r\n", "a whale of a tale"
+WORDS = {word: str(count) for word, count in Counter(" ".join(TEXTS).split()).items()}
+
+
+def save_examples(folder):
+    guide = (REPOSITORY / "docs" / "jobs.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", guide, re.DOTALL):
+        (folder / name).write_text(text, encoding="utf-8")
+    (folder / "books").mkdir()
+    (folder / "books" / "one.txt").write_bytes(TEXTS[0].encode("utf-8-sig"))
+    (folder / "books" / "two.txt.gz").write_bytes(gzip.compress(TEXTS[1].encode()))
