@@ -36,3 +36,32 @@ def sweep(
         with StudyProgress() as progress:
             findings = run_sweep(planned, out, ray_address, progress)
         conclude(findings, out)
+
+
+def reproduce(
+    paper: Annotated[str, typer.Argument(metavar="boinc-mr|greenmap")],
+    simulate: Simulate = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="The paper's size on containers, which takes hours.")
+    ] = False,
+    repeat: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Seeds. [default: 1, or up to 20 in the twin]"),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Give it again to resume. [default: in runs/]"),
+    ] = None,
+) -> None:
+    """Set a paper's claims beside our own figures."""
+    with exit_statuses():
+        from testbed.cli.study_text import StudyProgress, conclude
+        from testbed.studies.papers import reproducing
+
+        kind = "simulated" if simulate else "full" if full else "scaled"
+        out = out or Path("runs", f"reproduce-{paper}-{kind}")
+        with StudyProgress() as progress:
+            findings = reproducing.reproduce(
+                paper, simulate=simulate, full=full, repeat=repeat, out=out, watcher=progress
+            )
+        conclude(findings, out)

@@ -1,0 +1,1 @@
+"""The papers' claims beside our figures. See docs/papers.md."""

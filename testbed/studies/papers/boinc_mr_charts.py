@@ -1,0 +1,101 @@
+"""The BOINC-MR paper's figures, from our runs. `time` and `megabytes` convert to its size."""
+
+import numpy as np
+
+from testbed.events import read_events
+from testbed.experiment.topology import SERVER
+from testbed.report.page import BLUE, GREY, INK, ORANGE, Chart, new_figure
+from testbed.results.tally import Tally
+from testbed.studies.estimates import Estimate, mean
+from testbed.studies.outcomes import Ended
+from testbed.studies.papers.paper import Results
+
+
+def stages(results: Results, time: float) -> Chart:
+    figure = new_figure(3.2)
+    axes, names = figure.subplots(), list(results)
+
+    def means(name: str) -> list[Estimate]:
+        nothing = Estimate(0, None, 0)
+        return [(mean(each[name]) or nothing).scaled(time) for each in results.values()]
+
+    maps = [each.mean for each in means("stage_seconds.map")]
+    axes.barh(names, maps, label="map")
+    axes.barh(
+        names, [each.mean for each in means("stage_seconds.reduce")], left=maps, label="reduce"
+    )
+    whole = means("turnaround_seconds")
+    margins = [each.margin or 0 for each in whole]
+    axes.errorbar([each.mean for each in whole], names, xerr=margins, fmt="none", color=INK)
+    axes.invert_yaxis()
+    axes.set_xlabel("seconds")
+    figure.legend(loc="outside right upper")
+    caption = "Mean time of each stage, with the 95% interval of the whole."
+    return Chart("stages", "Figures 3 and 5: turnaround by stage", caption, figure)
+
+
+def uploads(results: Results, time: float, megabytes: float) -> Chart:
+    figure = new_figure(3)
+    axes = figure.subplots()
+    for name, colour, end in ("BOINC", ORANGE, (12000, 5200)), ("BOINC-MR", BLUE, (7000, 2600)):
+        for position, run in enumerate(results[name].succeeded[:10]):
+            times, sizes = zip(
+                (0, 0), *_from_server(run), (run.figures["turnaround_seconds"], 0), strict=True
+            )
+            label = None if position else name
+            sent = np.cumsum(sizes) * megabytes
+            axes.plot(np.multiply(times, time), sent, color=colour, linewidth=0.8, label=label)
+        axes.plot(*end, "x", color=colour, label=f"the paper's {name} ends")
+    axes.set(xlabel="seconds", ylabel="MB sent by the server")
+    figure.legend(loc="outside right upper")
+    caption = "A line for each of the first seeds. A file counts once it has arrived."
+    return Chart("uploads", "Figure 4: the server's upload", caption, figure)
+
+
+def reducers(results: Results, time: float) -> Chart:
+    figure = new_figure(3.4)
+    runs = results["BOINC-MR"].succeeded
+    worst = max(runs, key=lambda run: run.figures["stage_seconds.reduce"], default=None)
+    both = figure.subplots(1, 2, sharex=True)
+    for axes, name in zip(both, ("BOINC-MR", "adaptive"), strict=True):
+        axes.set(title=name, xlabel="seconds into the reduce stage")
+        for run in results[name].succeeded:
+            if worst and run.seed == worst.seed:
+                spans = _reduce_spans(run)
+                for row, (node, start, end) in enumerate(spans):
+                    colour = ORANGE if node == "slow" else GREY
+                    axes.barh(row, (end - start) * time, left=start * time, color=colour)
+                axes.set_yticks(range(len(spans)), [span[0] for span in spans], fontsize=7)
+    caption = (
+        "Each reduce task from sending to report, with the slow node's in orange, for the seed "
+        "whose reduce stage was longest under BOINC-MR."
+    )
+    return Chart("reducers", "Figure 6: the slow reducer", caption, figure)
+
+
+def inputs_sent(run: Ended) -> float:
+    """When the last map input had arrived."""
+    events = read_events(run.folder.events)
+    times = (e["time"] for e in events if e["event"] == "downloaded" and "input" in e["file"])
+    return float(max(times) - run.figures["setup_seconds"])
+
+
+def _from_server(run: Ended) -> list[tuple[float, int]]:
+    return [
+        (event["time"] - run.figures["setup_seconds"], event["bytes"])
+        for event in read_events(run.folder.events)
+        if event["event"] == "downloaded" and event["source"] == SERVER
+    ]
+
+
+def _reduce_spans(run: Ended) -> list[tuple[str, float, float]]:
+    """A task that was never reported lasts to the end of the job."""
+    tally = Tally(events := list(read_events(run.folder.events)))
+    began = tally.jobs[0].stage_began["reduce"]
+    reduces = [event for event in events if event.get("stage") == "reduce"]
+    returned = {e["task"]: e["time"] for e in reduces if e["event"] == "task_returned"}
+    return sorted(
+        (e["node"], e["time"] - began, returned.get(e["task"], tally.ended) - began)
+        for e in reduces
+        if e["event"] == "task_sent"
+    )
