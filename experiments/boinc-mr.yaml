@@ -1,6 +1,7 @@
 # The BOINC-MR paper's full size, as a modelled job: try it with --simulate.
 # Stated: 50 nodes, 1 GB, 100 maps, two replicas. Derived: the server's upload rate and the size of
-# the map output. Assumed: the volunteers' links, the number of reduces and the task times.
+# the map output. Assumed: the other rates, the delays, the reduces, the output and the task times.
+# Its nodes are all alike. `testbed reproduce boinc-mr` adds the paper's slow node, and polling.
 name: boinc-mr
 topology:
   server: {up: 10Mbit/s, down: 100Mbit/s, delay: 5ms}

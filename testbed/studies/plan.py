@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
+from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, load_experiment
+from testbed.experiment.scheduler import is_file
+from testbed.scheduling.choosing import make_policy
 from testbed.staging.arrivals import arrivals
 
 MAX_RUNS = 10_000
@@ -82,7 +85,7 @@ class Sweep:
         varied = [f"{key}={value}" for key, value in labels.items()]
         try:
             experiment = load_experiment(self._source, [*self._overrides, *varied])
-            arrivals(experiment)  # which refuses a workload past the limits
+            _rehearse(experiment)
         except BadInput as error:
             message = str(error)
             for assignment in varied:
@@ -105,6 +108,13 @@ def require_few_enough(runs: int) -> None:
         raise BadInput(
             f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer values or repeats."
         )
+
+
+def _rehearse(experiment: Experiment) -> None:
+    """The checks that a run makes only as it starts."""
+    arrivals(experiment)
+    if is_file(policy := experiment.scheduler.name):
+        make_policy(experiment.scheduler, Path(policy).read_bytes())
 
 
 def _axis(flag: str) -> tuple[str, list[str]]:

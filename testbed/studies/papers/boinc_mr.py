@@ -6,14 +6,15 @@ from testbed.report.page import Chart
 from testbed.studies.estimates import Estimate, change, mean, ratio
 from testbed.studies.outcomes import Outcome, Table, shown
 from testbed.studies.papers import boinc_mr_charts as draw
+from testbed.studies.papers import boinc_mr_reading as reading
 from testbed.studies.papers.paper import (
     LESS,
     MORE,
     NO_CHANGE,
+    Band,
     Case,
     Claim,
     Paper,
-    Parameter,
     Results,
     about,
 )
@@ -45,151 +46,93 @@ _SMALL = (
 _SMALL_TIME, _SMALL_DATA = 200, 200
 
 
-def _links(group: str, rate: str) -> list[str]:
-    return [f"topology.nodes.{group}.{way}={rate}" for way in ("up", "down")]
-
-
-_PARAMETERS = (
-    Parameter("Nodes", "50 or 25, and a server", "stated"),
-    Parameter("Input", "1 GB in 100 maps", "stated"),
-    Parameter("Replicas", "2, or 3 of a map; two must agree", "stated"),
-    Parameter("Slow node", "one, 5 times slower", "stated", "Figure 6"),
-    Parameter("Server's upload", "10 Mbit/s", "derived", "2 GB of input leave in 2,000 s"),
-    Parameter("Map output", "1.3 GB", "derived", "The 2,600 MB between the uploads is two copies"),
-    Parameter(
-        "Server's download",
-        "100 Mbit/s",
-        "assumed",
-        others={"10 Mbit/s": ["topology.server.down=10Mbit/s"]},
-    ),
-    Parameter(
-        "Volunteers' links",
-        "10 Mbit/s, 40 ms",
-        "assumed",
-        "The slow node has a fifth of the rate",
-        {
-            "2 Mbit/s": _links("node", "2Mbit/s") + _links("slow", "400kbit/s"),
-            "50 Mbit/s": _links("node", "50Mbit/s") + _links("slow", "10Mbit/s"),
-        },
-    ),
-    Parameter("Reduces", "10", "assumed", others={"25": ["workload.reduces=25"]}),
-    Parameter(
-        "Task times",
-        "map 20 s, reduce 120 s",
-        "assumed",
-        "The job is modelled: real bytes, and no words",
-        {"5 times as long": ["workload.model.map=100s", "workload.model.reduce=600s"]},
-    ),
-    Parameter("Programs", "of no size", "assumed", others={"6 MB": ["workload.app_size=6MB"]}),
-    Parameter(
-        "Final output", "10 MB", "assumed", others={"100 MB": ["workload.model.output=100MB"]}
-    ),
-    Parameter(
-        "Tasks held in reserve",
-        "2",
-        "assumed",
-        "The slow reducer takes several",
-        {"0": ["boinc.buffer=0"], "5": ["boinc.buffer=5"]},
-    ),
-    Parameter(
-        "Asking for work",
-        "every 60 s, backing off",
-        "assumed",
-        "BOINC's clients poll",
-        {"with no wait": ["boinc.poll=held"]},
-    ),
-    Parameter("Peer failures, hosting time", "3, 24 h", "assumed", "Never reached: nothing fails"),
-)
-
-
 class BoincMr(Paper):
     title = "BOINC-MR, reproduced"
     citation = "Costa, Veiga and Ferreira, “BOINC-MR: MapReduce in a Volunteer Environment”."
     scaling = (
         "Scaled down: 10 and 5 nodes stand for 50 and 25, with 20 maps, 2 reduces and 5 MB, in a "
         "200th of the time. Tasks for each node, the map output's share, and the time of computing "
-        "against that of sending are as at full size. Links have no delay, and the slow node is "
-        "one in 10. Seconds and megabytes are multiplied by 200. --full is the paper's size."
+        "against that of sending are as at full size. Links have no delay, and a slow node is only "
+        "in the cases that name it. Seconds and megabytes are multiplied by 200. --full is the "
+        "paper's size, and takes about eight hours."
     )
-    parameters = _PARAMETERS
+    parameters = reading.PARAMETERS
     probes = "BOINC", "BOINC-MR"
 
     def cases(self) -> dict[str, Case]:
-        nodes, server = (10 if self.small else 50), "boinc.transfers=server"
+        def nodes(count: int, slow: bool) -> list[str]:
+            fast = f"topology.nodes.node.count={count // (5 if self.small else 1) - slow}"
+            return [fast] if slow else [fast, "topology.nodes.slow.count=0"]
+
+        # One slow node in 50 is nearer to none in 10 than to one, which would decide every case.
+        slow, server = not self.small, "boinc.transfers=server"
+        usual = nodes(50, slow)
         changes = {
-            "BOINC": [server],
-            "BOINC-MR": [],
-            "BOINC-MR, half the nodes": [f"topology.nodes.node.count={nodes // 2 - 1}"],
-            "BOINC, 3 map replicas": [server, "boinc.replicas.map=3"],
-            "BOINC-MR, 3 map replicas": ["boinc.replicas.map=3"],
-            "BOINC-MR, no slow node": [
-                f"topology.nodes.node.count={nodes}",
-                "topology.nodes.slow.count=0",
+            "BOINC": [*usual, server],
+            "BOINC-MR": usual,
+            "BOINC-MR, half the nodes": nodes(25, slow),
+            "BOINC, 3 map replicas": [*usual, server, "boinc.replicas.map=3"],
+            "BOINC-MR, 3 map replicas": [*usual, "boinc.replicas.map=3"],
+            f"BOINC-MR, {'no' if slow else 'a'} slow node": nodes(50, not slow),
+            "adaptive" if slow else "adaptive, a slow node": [
+                *nodes(50, True),
+                "scheduler=adaptive",
             ],
-            "adaptive": ["scheduler=adaptive"],
-            "peers-only": ["boinc.transfers=peers-only"],
+            "peers-only": [*usual, "boinc.transfers=peers-only"],
         }
         size = (*_PLANETLAB, *_SMALL) if self.small else _PLANETLAB
         return {name: Case("boinc-mr", [*size, *each]) for name, each in changes.items()}
 
     def claims(self, results: Results) -> Iterator[Claim]:
-        plain, peers, half, plain_3, peers_3, even, *_ = results.values()
+        plain, peers, half, plain_3, peers_3, *_ = results.values()
+        slow, even, _ = self._figure_6(results)
 
-        def changed(new: Outcome, old: Outcome, figure: str) -> tuple[Estimate | None, str]:
-            return change(new[figure], old[figure]), "%"
+        def changed(text: str, band: Band, new: Outcome, old: Outcome, figure: str) -> Claim:
+            where = "Fig. 5" if new in (plain_3, peers_3) else "Fig. 3"
+            paper = {LESS: "shorter", MORE: "longer", NO_CHANGE: "much the same"}[band]
+            return Claim(where, text, paper, band, change(new[figure], old[figure]), "%")
 
-        def amount(outcome: Outcome, figure: str) -> tuple[Estimate | None, str]:
-            return self._amount(outcome, figure), " MB" if figure == UPLOAD else " s"
-
-        share = ratio(peers[TURNAROUND], plain[TURNAROUND])
+        share, why = ratio(peers[TURNAROUND], plain[TURNAROUND]), reading.WHY_SHARE
         text = "Turnaround, BOINC-MR over BOINC"
-        yield Claim("Fig. 3", text, "0.46 to 0.58", about(0.46, 0.58), share, why=_WHY_SHARE)
-        for text, paper, band, new, old, figure, why in (
-            ("Map stage, against BOINC", "much the same", NO_CHANGE, peers, plain, MAP, ""),
-            ("Reduce stage, against BOINC", "shorter", LESS, peers, plain, REDUCE, ""),
-            ("Reduce stage, 25 nodes against 50", "longer", MORE, half, peers, REDUCE, _WHY_NOISY),
+        yield Claim("Fig. 3", text, "0.46 to 0.58", about(0.46, 0.58), share, why=why)
+        yield changed("Map stage, against BOINC", NO_CHANGE, peers, plain, MAP)
+        yield changed("Reduce stage, against BOINC", LESS, peers, plain, REDUCE)
+        fewer = changed("Reduce stage, 25 nodes against 50", MORE, half, peers, REDUCE)
+        yield fewer._replace(why=reading.WHY_FEWER)
+        yield from self._figure_4(plain, peers)
+        for stage, band, new, old, figure, why in (
+            ("BOINC's maps", LESS, plain_3, plain, MAP, reading.WHY_THIRD),
+            ("BOINC's reduces", LESS, plain_3, plain, REDUCE, reading.WHY_CHANCE),
+            ("BOINC-MR's maps", LESS, peers_3, peers, MAP, reading.WHY_THIRD),
+            ("BOINC-MR's reduces", MORE, peers_3, peers, REDUCE, reading.WHY_CHANCE),
         ):
-            yield Claim("Fig. 3", text, paper, band, *changed(new, old, figure), why)
-        share = ratio(peers[UPLOAD], plain[UPLOAD])
-        yield Claim(
-            "Fig. 4", "Server upload, BOINC-MR over BOINC", "0.5", about(0.5), share, why=_WHY_BYTES
-        )
-        for text, value, outcome, figure, why in (
-            ("Server upload, BOINC", 5200, plain, UPLOAD, _WHY_BYTES),
-            ("Server upload, BOINC-MR", 2600, peers, UPLOAD, _WHY_BYTES),
-            ("Map stage, BOINC", 5000, plain, MAP, _WHY_TIMES),
-            ("Map stage, BOINC-MR", 4000, peers, MAP, _WHY_TIMES),
-            ("Turnaround, BOINC", 12000, plain, TURNAROUND, _WHY_TIMES),
-            ("Turnaround, BOINC-MR", 7000, peers, TURNAROUND, _WHY_TIMES),
+            text = f"{stage}, with a third map replica"
+            yield changed(text, band, new, old, figure)._replace(why=why)
+        slowed = {
+            run.seed: run.figures[REDUCE]
+            for run in slow.succeeded
+            if any(node == "slow" for node, _, _ in draw.reduce_spans(run))
+        }
+        text = f"Reduce stage, when the slow node reduces ({len(slowed)} of {len(slow.runs)} runs)"
+        ours = change(slowed, even[REDUCE])
+        yield Claim("Fig. 6", text, "longer", MORE, ours, "%", reading.WHY_SLOW)
+
+    def _figure_4(self, plain: Outcome, peers: Outcome) -> Iterator[Claim]:
+        text, share = "Server upload, BOINC-MR over BOINC", ratio(peers[UPLOAD], plain[UPLOAD])
+        yield Claim("Fig. 4", text, "0.5", about(0.5), share, why=reading.WHY_BYTES)
+        for label, figure, unit, values, why in (
+            ("Server upload", UPLOAD, " MB", (5200, 2600), reading.WHY_BYTES),
+            ("Map stage", MAP, " s", (5000, 4000), reading.WHY_TIMES),
+            ("Turnaround", TURNAROUND, " s", (12000, 7000), reading.WHY_TIMES),
         ):
-            ours, unit = amount(outcome, figure)
-            yield Claim("Fig. 4", text, f"{value:,}{unit}", about(value), ours, unit, why)
+            for name, outcome, value in zip(self.probes, (plain, peers), values, strict=True):
+                text, ours = f"{label}, {name}", self._amount(outcome, figure)
+                yield Claim("Fig. 4", text, f"{value:,}{unit}", about(value), ours, unit, why)
         sent = mean({run.seed: draw.inputs_sent(run) * self._time for run in peers.succeeded})
-        yield Claim(
-            "Fig. 4",
-            "Map inputs are all sent",
-            "2,000 s",
-            about(2000),
-            sent,
-            " s",
-            _WHY_INPUTS,
-            True,
-        )
-        same = changed(peers, plain, DOWNLOAD)
-        yield Claim("§4.1", "Server download, against BOINC", "the same", NO_CHANGE, *same)
-        for text, band, new, old, figure, why in (
-            ("BOINC's map stage", LESS, plain_3, plain, MAP, _WHY_THIRD),
-            ("BOINC's reduce stage", LESS, plain_3, plain, REDUCE, _WHY_REDUCE),
-            ("BOINC-MR's map stage", LESS, peers_3, peers, MAP, _WHY_THIRD),
-            ("BOINC-MR's reduce stage", MORE, peers_3, peers, REDUCE, _WHY_NOISY),
-        ):
-            text, paper = (
-                f"{text}, 3 map replicas against 2",
-                "shorter" if band == LESS else "longer",
-            )
-            yield Claim("Fig. 5", text, paper, band, *changed(new, old, figure), why)
-        text = "Reduce stage, with the slow node against without"
-        yield Claim("Fig. 6", text, "longer", MORE, *changed(peers, even, REDUCE), _WHY_NOISY)
+        text, why = "Map inputs are all sent", reading.WHY_INPUTS
+        yield Claim("Fig. 4", text, "2,000 s", about(2000), sent, " s", why, is_input=True)
+        same = change(peers[DOWNLOAD], plain[DOWNLOAD])
+        yield Claim("§4.1", "Server download, against BOINC", "the same", NO_CHANGE, same, "%")
 
     def headlines(self, results: Results) -> dict[str, str]:
         plain, peers = results["BOINC"], results["BOINC-MR"]
@@ -218,7 +161,13 @@ class BoincMr(Paper):
     def charts(self, results: Results) -> Iterator[Chart]:
         yield draw.stages(results, self._time)
         yield draw.uploads(results, self._time, self._megabytes)
-        yield draw.reducers(results, self._time)
+        slow, _, adaptive = self._figure_6(results)
+        yield draw.reducers(slow, adaptive, self._time)
+
+    def _figure_6(self, results: Results) -> tuple[Outcome, Outcome, Outcome]:
+        """BOINC-MR with the slow node and without it, and `adaptive` with it."""
+        _, usual, *_, other, adaptive, _ = results.values()
+        return (other, usual, adaptive) if self.small else (usual, other, adaptive)
 
     @property
     def _time(self) -> float:
@@ -231,6 +180,3 @@ class BoincMr(Paper):
     def _amount(self, outcome: Outcome, figure: str) -> Estimate | None:
         found = mean(outcome[figure])
         return found and found.scaled(self._megabytes if figure.endswith("bytes") else self._time)
-
-
-_WHY_SHARE = _WHY_NOISY = _WHY_BYTES = _WHY_TIMES = _WHY_INPUTS = _WHY_THIRD = _WHY_REDUCE = ""

@@ -7,7 +7,7 @@ from testbed.experiment.topology import SERVER
 from testbed.report.page import BLUE, GREY, INK, ORANGE, Chart, new_figure
 from testbed.results.tally import Tally
 from testbed.studies.estimates import Estimate, mean
-from testbed.studies.outcomes import Ended
+from testbed.studies.outcomes import Ended, Outcome
 from testbed.studies.papers.paper import Results
 
 
@@ -52,16 +52,15 @@ def uploads(results: Results, time: float, megabytes: float) -> Chart:
     return Chart("uploads", "Figure 4: the server's upload", caption, figure)
 
 
-def reducers(results: Results, time: float) -> Chart:
+def reducers(fifo: Outcome, adaptive: Outcome, time: float) -> Chart:
     figure = new_figure(3.4)
-    runs = results["BOINC-MR"].succeeded
-    worst = max(runs, key=lambda run: run.figures["stage_seconds.reduce"], default=None)
+    worst = max(fifo.succeeded, key=lambda run: run.figures["stage_seconds.reduce"], default=None)
     both = figure.subplots(1, 2, sharex=True)
-    for axes, name in zip(both, ("BOINC-MR", "adaptive"), strict=True):
+    for axes, name, outcome in zip(both, ("BOINC-MR", "adaptive"), (fifo, adaptive), strict=True):
         axes.set(title=name, xlabel="seconds into the reduce stage")
-        for run in results[name].succeeded:
+        for run in outcome.succeeded:
             if worst and run.seed == worst.seed:
-                spans = _reduce_spans(run)
+                spans = reduce_spans(run)
                 for row, (node, start, end) in enumerate(spans):
                     colour = ORANGE if node == "slow" else GREY
                     axes.barh(row, (end - start) * time, left=start * time, color=colour)
@@ -88,7 +87,7 @@ def _from_server(run: Ended) -> list[tuple[float, int]]:
     ]
 
 
-def _reduce_spans(run: Ended) -> list[tuple[str, float, float]]:
+def reduce_spans(run: Ended) -> list[tuple[str, float, float]]:
     """A task that was never reported lasts to the end of the job."""
     tally = Tally(events := list(read_events(run.folder.events)))
     began = tally.jobs[0].stage_began["reduce"]

@@ -7,6 +7,7 @@ from testbed.report.page import Chart
 from testbed.studies.estimates import Sample, change, mean, ratio
 from testbed.studies.outcomes import Outcome, Table, shown
 from testbed.studies.papers import greenmap_charts as draw
+from testbed.studies.papers import greenmap_reading as reading
 from testbed.studies.papers.greenmap_charts import POLICIES, at
 from testbed.studies.papers.paper import (
     LESS,
@@ -14,7 +15,6 @@ from testbed.studies.papers.paper import (
     Case,
     Claim,
     Paper,
-    Parameter,
     Results,
     about,
 )
@@ -22,61 +22,17 @@ from testbed.studies.papers.paper import (
 LOSS, SERVERS, RESPONSE = "power.stack_loss_watts", "power.server_watts", "mean_response_seconds"
 AT_85, AT_95 = "power.conventional_loss_watts", "power.conventional_loss_95_watts"
 
-_SMALL = "workload.task_time=1s", "workload.cap=8", "power.window=200ms", "timeout=5min"
+_SMALL = "workload.task_time=700ms", "workload.cap=8", "power.window=200ms", "timeout=5min"
+_SMALL_TRACE = (  # in a third of the time
+    "power.window=200ms",
+    *(f"workload.jobs.{n}.at={at / 3:.2f}s" for n, at in enumerate((0, 4, 9, 16))),
+    *(f"workload.jobs.{n}.task_time=2s" for n in range(4)),
+)
 _TEN_STACKS = (
     "topology.nodes.rack.count=40",
     "workload.load=0.4",
     "workload.repeat=16",
     "workload.warm_up=200",
-)
-_PARAMETERS = (
-    Parameter("Servers", "4 with 2 slots each, in one stack at 12 V", "stated"),
-    Parameter("Trace", "50 jobs, 447 maps of 70 s, Poisson arrivals", "stated", "Table 1"),
-    Parameter("Converters", "95% in a stack; 85% or 95% conventional", "stated"),
-    Parameter("Current", "2.8 A idle, 4.8 A with one task", "stated", "Figure 2"),
-    Parameter("Stack loss", "from absolute differences", "derived", "Equation 2 as printed is 0"),
-    Parameter("Load", "the share of slot time in use", "derived", "It gives the 1.5 to 6 hours"),
-    Parameter(
-        "Timer",
-        "ln 10 over the arrival rate",
-        "derived",
-        "A job arrives within it with probability 90%",
-        {"140 s": ["scheduler.timer=140s"]},
-    ),
-    Parameter(
-        "Current with two tasks",
-        "5.5 A",
-        "assumed",
-        "The peak in Figure 2",
-        {"6.8 A": ["power.curve=[[0, 2.8A], [1, 6.8A]]"]},
-    ),
-    Parameter(
-        "Spread of task times",
-        "±5%",
-        "assumed",
-        others={"none": ["workload.model.spread=0%"], "±20%": ["workload.model.spread=20%"]},
-    ),
-    Parameter(
-        "Asking for work",
-        "with no wait",
-        "assumed",
-        "Hadoop's workers poll",
-        {"every 3 s, backing off": ["boinc.poll=3s"]},
-    ),
-    Parameter(
-        "Meter's window",
-        "1 s",
-        "assumed",
-        "The paper samples at 10 Hz, which CPU counters cannot follow",
-        {"100 ms": ["power.window=100ms"]},
-    ),
-    Parameter("Figures 2 and 3", "the times not given in the text", "assumed", "For drawing only"),
-    Parameter(
-        "Dynamic scaling",
-        "target load 0.6; 800 jobs, of which 200 warm up",
-        "assumed",
-        "The paper works it out by hand, and runs nothing",
-    ),
 )
 
 
@@ -87,13 +43,13 @@ class GreenMap(Paper):
         "measured its currents. Ours are modelled from CPU use."
     )
     scaling = (
-        "Scaled down: tasks last 1 s, not 70, jobs have at most 8 maps, not 100, the meter's window "
-        "is 200 ms, and the loads are 0.4 and 0.8 (balanced: 0.8). The servers, the 50 jobs and "
-        "the timer's rule are as at full size. Smaller jobs queue less, so holding costs more of "
+        "Scaled down: tasks last 0.7 s, not 70, jobs have at most 8 maps, not 100, the meter's "
+        "window is 200 ms, and the loads are 0.4 and 0.8 (balanced: 0.8). The servers, the 50 jobs "
+        "and the timer's rule are as at full size. Smaller jobs queue less, so holding is more of "
         "their response, and launch delays weigh more on short tasks. Dynamic scaling is "
-        "simulated. --full is the paper's size, and takes days."
+        "simulated. --full is the paper's size, and takes two days."
     )
-    parameters = _PARAMETERS
+    parameters = reading.PARAMETERS
     probes = at("greenmap", 0.4), at("fifo", 0.4)
 
     @property
@@ -102,10 +58,11 @@ class GreenMap(Paper):
 
     def cases(self) -> dict[str, Case]:
         size = _SMALL if self.small else ()
-        shorter = ["workload.task_time=14s", "power.window=200ms"] if self.small else []
+        shorter = ["workload.task_time=7s", "power.window=200ms"] if self.small else []
         cases = {"profile": Case("greenmap-profile", shorter, seeds=2)}
         for policy in POLICIES[:2]:
-            cases[f"small trace, {policy}"] = Case("greenmap-small", [f"scheduler={policy}"], 10)
+            changes = *(_SMALL_TRACE if self.small else ()), f"scheduler={policy}"
+            cases[f"small trace, {policy}"] = Case("greenmap-small", changes, seeds=10)
         for load in self._loads:
             for policy in POLICIES[:2] if self.small and load < 0.8 else POLICIES:
                 changes = *size, f"workload.load={load}", f"scheduler={policy}"
@@ -121,7 +78,7 @@ class GreenMap(Paper):
             ours = change(*(results[at(policy, load)][RESPONSE] for policy in ("greenmap", "fifo")))
             paper, band = ("+26 to 42%", about(26, 42)) if load < 0.6 else ("the same", NO_CHANGE)
             text = f"Response against FIFO, load {load}"
-            yield Claim("Fig. 5", text, paper, band, ours, "%", _WHY_RESPONSE)
+            yield Claim("Fig. 5", text, paper, band, ours, "%", reading.WHY_RESPONSE)
         yield from self._scaling_claims(results["ten stacks"], results["ten stacks, scaled"])
 
     def _profile_claims(self, results: Results) -> Iterator[Claim]:
@@ -137,15 +94,22 @@ class GreenMap(Paper):
         by_load = [results[at("greenmap", load)] for load in self._loads]
         for load, each in zip(self._loads, by_load, strict=True):
             text, ours = f"Times less loss than at 85%, load {load}", ratio(each[AT_85], each[LOSS])
-            yield Claim("Fig. 4", text, "81 to 138", about(81, 138), ours, why=_WHY_LOSS)
+            yield Claim("Fig. 4", text, "81 to 138", about(81, 138), ours, why=reading.WHY_LOSS)
         loss, servers, at_85, at_95 = (_over(by_load, f) for f in (LOSS, SERVERS, AT_85, AT_95))
         text = "Times less loss than at 95%, all loads"
-        yield Claim("Fig. 4", text, "27 to 46", about(27, 46), ratio(at_95, loss), why=_WHY_LOSS)
+        yield Claim(
+            "Fig. 4", text, "27 to 46", about(27, 46), ratio(at_95, loss), why=reading.WHY_LOSS
+        )
         for text, watts, sample, why in (
-            ("Stack loss, all loads", 0.3, loss, _WHY_LOSS),
-            ("Loss at 85%, all loads", 31.4, at_85, _WHY_POWER),
-            ("Loss at 95%, all loads", 10.45, at_95, _WHY_POWER),
-            ("A stack's power, load 0.4", 192.2, results[at("greenmap", 0.4)][SERVERS], _WHY_POWER),
+            ("Stack loss, all loads", 0.3, loss, reading.WHY_LOSS),
+            ("Loss at 85%, all loads", 31.4, at_85, reading.WHY_POWER),
+            ("Loss at 95%, all loads", 10.45, at_95, reading.WHY_POWER),
+            (
+                "A stack's power, load 0.4",
+                192.2,
+                results[at("greenmap", 0.4)][SERVERS],
+                reading.WHY_POWER,
+            ),
         ):
             yield Claim("Fig. 4", text, f"{watts} W", about(watts), mean(sample), " W", why)
         saved = ratio({seed: 100 * (loss[seed] - at_85[seed]) for seed in loss}, servers)
@@ -155,12 +119,22 @@ class GreenMap(Paper):
     def _scaling_claims(self, fixed: Outcome, scaled: Outcome) -> Iterator[Claim]:
         on = mean(scaled["power.mean_stacks_on"])
         yield Claim(
-            "§4.1", "Stacks left on, of ten", "7", about(7), on, why=_WHY_STACKS, is_input=True
+            "§4.1",
+            "Stacks left on, of ten",
+            "7",
+            about(7),
+            on,
+            why=reading.WHY_STACKS,
+            is_input=True,
         )
         power, paper = change(_watts(scaled), _watts(fixed)), "-21.5% (printed 32.8%)"
-        yield Claim("§4.1", "Power, with scaling", paper, _falls(21.5), power, "%", _WHY_STACKS)
+        yield Claim(
+            "§4.1", "Power, with scaling", paper, _falls(21.5), power, "%", reading.WHY_STACKS
+        )
         slower = change(scaled[RESPONSE], fixed[RESPONSE])
-        yield Claim("§4.1", "Response, with scaling", "+15%", about(15), slower, "%", _WHY_SLOWER)
+        yield Claim(
+            "§4.1", "Response, with scaling", "+15%", about(15), slower, "%", reading.WHY_SLOWER
+        )
 
     def headlines(self, results: Results) -> dict[str, str]:
         green, fifo = (results[name] for name in self.probes)
@@ -219,6 +193,3 @@ def _over(outcomes: Sequence[Outcome], figure: str) -> Sample:
 def _watts(outcome: Outcome) -> Sample:
     loss = outcome[LOSS]
     return {seed: watts + loss[seed] for seed, watts in outcome[SERVERS].items()}
-
-
-_WHY_RESPONSE = _WHY_LOSS = _WHY_POWER = _WHY_STACKS = _WHY_SLOWER = ""

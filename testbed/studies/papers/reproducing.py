@@ -100,20 +100,20 @@ def _claims(paper: Paper, results: Results, twin: Results | None) -> Iterator[Ta
     reasons: dict[str, list[str]] = {}
     for number, claim in enumerate(claims, 1):
         if claim.verdict != "agrees":
-            reasons.setdefault(_reason(paper, claim), []).append(str(number))
+            reasons.setdefault(_reason(claim), []).append(str(number))
     if reasons:
         rows = [[", ".join(numbers), reason] for reason, numbers in reasons.items()]
         yield Table("Why not", ["Claims", "Reason"], rows)
 
 
-def _reason(paper: Paper, claim: Claim) -> str:
+def _reason(claim: Claim) -> str:
     if claim.ours is None:
-        return "No run that it needs succeeded."
+        return f"There is no run to judge it by. {claim.why}".strip()
     if claim.verdict == "unclear":
         return f"The interval crosses an edge of the band. {claim.why}".strip()
-    if claim.why or not (paper.small or claim.ours.runs == 1):
-        return claim.why or "No cause is known."
-    return "Perhaps chance or the smaller size: compare with the twin's reproduction."
+    if claim.ours.runs == 1:
+        return f"One run can differ by chance. {claim.why}".strip()
+    return claim.why or "No cause is known."
 
 
 def _sensitivity(paper: Paper, parts: dict[str, dict[str, Outcome]]) -> Table:
