@@ -7,12 +7,28 @@ import time
 from helpers import settings
 
 JOB = """
+from helper import words
+
 def map(line):
-    for word in line.split():
+    for word in words(line):
         yield word, 1
 
 def reduce(key, values):
     yield key, sum(values)
+"""
+
+
+HELPER = """
+DULL = open("lists/dull.txt").read().split()
+
+def words(line):
+    return [word for word in line.split() if word not in DULL]
+"""
+POLICY = """
+from testbed.scheduling.fifo import Fifo
+
+class Mine(Fifo):
+    pass
 """
 
 
@@ -22,9 +38,15 @@ def write_study(folder):
     (folder / "books" / "a.txt").write_text("the quick brown fox\n" * 300)
     (folder / "books" / "b c.txt").write_text("jumps over the dog\n" * 200)
     (folder / "job.py").write_text(JOB)
+    (folder / "helper.py").write_text(HELPER)
+    (folder / "policy.py").write_text(POLICY)
+    (folder / "lists").mkdir()
+    (folder / "lists" / "dull.txt").write_text("the")
     nodes = [{"name": "n", "count": 3, "up": "1Mbit/s"}, {"name": "slow", "speed": 0.3}]
-    workload = {"job": "job.py", "input": "books", "maps": 2, "reduces": 1}
-    (folder / "study.yaml").write_text(json.dumps(settings(nodes, workload=workload)))
+    workload = {"job": "job.py", "files": "lists", "input": "books", "maps": 2, "reduces": 1}
+    (folder / "study.yaml").write_text(
+        json.dumps(settings(nodes, workload=workload, scheduler="policy.py"))
+    )
     vary = "--vary", "boinc.transfers=server,peers"
     return ["sweep", str(folder / "study.yaml"), "--simulate", *vary, "--repeat", "4"]
 

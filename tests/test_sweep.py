@@ -152,6 +152,18 @@ def test_a_bad_combination_is_refused_before_any_run(tmp_path, vary, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_bad_policy_or_input_is_refused_before_any_run(tmp_path):
+    study, broken = write_study(tmp_path)[1], tmp_path / "broken.py"
+    broken.write_text("")
+    (tmp_path / "books" / "c.txt").write_text("café", encoding="utf-8")
+    for vary, message in (
+        (f"scheduler=fifo,{broken}", "defines 0 policies"),
+        ("workload.encoding=utf-8,ascii", r"c\.txt"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            Sweep(study, (), [vary], 1, simulate=True)
+
+
 def test_a_value_may_hold_commas():
     vary = ["boinc.replicas={map: 3, reduce: 2}, 2", "name='a,b'"]
     planned = Sweep("demo", (), vary, 1, simulate=True)
@@ -164,6 +176,10 @@ def test_a_value_may_hold_commas():
     [
         ("study.yaml", "1Mbit", "2Mbit", "topology.nodes.n.up was 1Mbit/s and is now 2Mbit/s"),
         ("job.py", "word, 1", "word, 2", "job.py has changed"),
+        ("helper.py", "not in", "in", "helper.py has changed"),
+        ("policy.py", "Mine", "Ours", "policy.py has changed"),
+        ("lists/dull.txt", "the", "dog", "dull.txt has changed"),
+        ("lists/more.txt", "", "dog", "more.txt has come"),
         ("books/a.txt", "fox", "cat", "a.txt has changed"),
         ("books/new.txt", "", "more", "workload.input has gained .*new.txt"),
     ],

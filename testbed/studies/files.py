@@ -6,32 +6,40 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from testbed import bundled
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
-from testbed.experiment.workload import Trace, job_settings
+from testbed.experiment.workload import Job, Trace, job_settings
+from testbed.staging.shipping import pack
 
 
 def files_of(experiment: Experiment) -> list[str]:
-    """Loading made each of these paths absolute. The other values are bundled names."""
-    named: list[object] = [experiment.scheduler.name]
+    """Loading made each path absolute. Other names are of bundled things, which workers have."""
+    named = [experiment.scheduler.name]
     for job in job_settings(experiment.workload):
         if isinstance(job, Trace):
             named.append(job.trace)
-        else:
-            named += job.job, *(job.input if isinstance(job.input, tuple) else ())
-    return [name for name in named if isinstance(name, str) and os.path.isabs(name)]
+        elif job.input:
+            named += (str(path) for path in pack(job)[1].values() if path != _bundled(job))
+            named += job.input if isinstance(job.input, tuple) else ()
+    return [name for name in dict.fromkeys(named) if os.path.isabs(name)]
 
 
-def relocated(experiment: Experiment, root: Path) -> Experiment:
+def _bundled(job: Job) -> Path | None:
+    return bundled.JOBS.get(job.job) if isinstance(job.job, str) else None
+
+
+def relocated(experiment: Experiment, files: Iterable[str], root: Path) -> Experiment:
     """With each file's whole path below `root`, so that neighbours stay neighbours."""
-    files = set(files_of(experiment))
+    jobs = (job for job in job_settings(experiment.workload) if isinstance(job, Job))
+    paths = {*files, *(file_or_folder for job in jobs for file_or_folder in job.files)}
 
     def move(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: move(each) for key, each in value.items()}
         if isinstance(value, list):
             return [move(each) for each in value]
-        return f"{root}{value}" if value in files else value
+        return f"{root}{value}" if value in paths else value
 
     return Experiment.model_validate(move(as_written(experiment)))
 

@@ -37,7 +37,7 @@ class SweepFolder:
             "format": FORMAT,
             "command": command,
             "settings": {},
-            "files": {},
+            "sha256": {},
         }
         self._fingerprints = Fingerprints()
 
@@ -69,16 +69,23 @@ class SweepFolder:
             if now := experiment_now(stored["labels"]):
                 if changes := list(_changes(stored["experiment"], as_written(now))):
                     raise self._changed("the experiment has changed: " + "; ".join(changes[:5]))
-                self.require_same_files(now)
+                self._require_same(files := files_of(now))
+                if strays := sorted(set(files) ^ set(stored["files"])):
+                    raise self._changed(
+                        f"{strays[0]} has {'come' if strays[0] in files else 'gone'}"
+                    )
         for setting in settings:
-            self.require_same_files(setting.experiment)
-            entry = {"labels": setting.labels, "experiment": as_written(setting.experiment)}
-            self._record["settings"][setting.digest] = entry
+            self._require_same(setting.files)
+            self._record["settings"][setting.digest] = {
+                "labels": setting.labels,
+                "experiment": as_written(setting.experiment),
+                "files": setting.files,
+            }
         self.write(self._file.name, json.dumps(self._record, indent=1, ensure_ascii=False) + "\n")
 
-    def require_same_files(self, experiment: Experiment) -> None:
-        for file, digest in self._fingerprints.of(files_of(experiment)):
-            if self._record["files"].setdefault(file, digest) != digest:
+    def _require_same(self, files: Sequence[str]) -> None:
+        for file, digest in self._fingerprints.of(files):
+            if self._record["sha256"].setdefault(file, digest) != digest:
                 raise self._changed(f"{file} has changed")
 
     def of(self, run: Run) -> RunFolder:
@@ -93,7 +100,7 @@ class SweepFolder:
         return Path(mkdtemp(dir=self._unfinished), run.name).absolute()
 
     def accept(self, run: Run, place: Path) -> None:
-        self.require_same_files(run.experiment)
+        self._require_same(run.files)
         target = self.of(run).path
         target.parent.mkdir(exist_ok=True)
         shutil.rmtree(target, ignore_errors=True)  # an earlier try, which left no summary

@@ -1,9 +1,10 @@
 """Which runs a study makes: its settings, each repeated with the same seeds."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -14,8 +15,11 @@ from ruamel.yaml.error import YAMLError
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.scheduler import is_file
+from testbed.experiment.workload import Job, job_settings
+from testbed.mapreduce.splitting import join
 from testbed.scheduling.choosing import make_policy
 from testbed.staging.arrivals import arrivals
+from testbed.studies.files import files_of
 
 MAX_RUNS = 10_000
 
@@ -27,6 +31,7 @@ class Run:
     name: str  # of its folder
     experiment: Experiment
     simulate: bool
+    files: list[str]
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,16 @@ class Setting:
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @cached_property
+    def files(self) -> list[str]:
+        return files_of(self.experiment)
+
+    @cached_property
     def runs(self) -> list[Run]:
         first = self.experiment.seed
         seeded = (
             self.experiment.model_copy(update={"seed": first + n}) for n in range(self.repeat)
         )
-        return [Run(f"{self.digest}-seed{each.seed}", each, self.simulate) for each in seeded]
+        return [Run(f"{self.digest}-seed{e.seed}", e, self.simulate, self.files) for e in seeded]
 
 
 class Sweep:
@@ -63,6 +72,9 @@ class Sweep:
         simulate: bool,
     ) -> None:
         self._source, self._overrides = source, overrides
+        self._read_once = cache(
+            lambda files, encoding: join(list(map(Path, files)), encoding, Path(os.devnull))
+        )
         self.axes: dict[str, list[str]] = {}
         for flag in vary:
             key, values = _axis(flag)
@@ -85,7 +97,7 @@ class Sweep:
         varied = [f"{key}={value}" for key, value in labels.items()]
         try:
             experiment = load_experiment(self._source, [*self._overrides, *varied])
-            _rehearse(experiment)
+            self._rehearse(experiment)
         except BadInput as error:
             message = str(error)
             for assignment in varied:
@@ -93,6 +105,16 @@ class Sweep:
             combination = f"\nThe combination is {describe(labels)}." if labels else ""
             raise BadInput(message + combination) from None
         return experiment
+
+    def _rehearse(self, experiment: Experiment) -> None:
+        """The checks that a run makes only as it starts."""
+        arrivals(experiment)
+        files_of(experiment)
+        if is_file(policy := experiment.scheduler.name):
+            make_policy(experiment.scheduler, Path(policy).read_bytes())
+        for job in job_settings(experiment.workload):
+            if isinstance(job, Job) and isinstance(job.input, tuple):
+                self._read_once(job.input, job.encoding)
 
     def baseline(self, labels: Labels) -> Labels:
         """What a setting is compared with: the same, but for the last key's first value."""
@@ -108,13 +130,6 @@ def require_few_enough(runs: int) -> None:
         raise BadInput(
             f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer values or repeats."
         )
-
-
-def _rehearse(experiment: Experiment) -> None:
-    """The checks that a run makes only as it starts."""
-    arrivals(experiment)
-    if is_file(policy := experiment.scheduler.name):
-        make_policy(experiment.scheduler, Path(policy).read_bytes())
 
 
 def _axis(flag: str) -> tuple[str, list[str]]:

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 
 from testbed.errors import BadInput, CannotEmulate
 from testbed.results.folder import RunFolder
-from testbed.studies.files import files_of, relocated
+from testbed.studies.files import relocated
 from testbed.studies.local import Endings, Executor, attempt, leave_error
 from testbed.studies.plan import Run
 
@@ -31,7 +31,7 @@ _CONNECT_SECONDS, _JOIN_SECONDS = 3, 20
 
 @contextmanager
 def ray_cluster(address: str, runs: Sequence[Run]) -> Iterator[Executor]:
-    files = {file for run in runs for file in files_of(run.experiment)}
+    files = {file for run in runs for file in run.files}
     if (size := sum(map(os.path.getsize, files))) > MAX_SHIPPED_BYTES:
         raise BadInput(
             f"the sweep's files hold {size / 1e9:.1f} GB, and at most {MAX_SHIPPED_BYTES / 1e9:g} "
@@ -115,8 +115,7 @@ def _run_there(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings
 
     def submit(run: Run) -> Any:
         needs: Any = {} if run.simulate else {"num_cpus": 0, "resources": {EMULATOR: 1}}
-        files = files_of(run.experiment)
-        return task.options(**needs).remote(run, files, *map(shipped, files))
+        return task.options(**needs).remote(run, *map(shipped, run.files))
 
     # A new process for each run, as on one machine: a job's modules must not outlive it.
     task: Any = ray.remote(max_retries=_RETRIES, max_calls=1)(_work)
@@ -137,14 +136,14 @@ def _run_there(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings
             yield run, place
 
 
-def _work(run: Run, files: Sequence[str], *contents: bytes) -> bytes:
+def _work(run: Run, *contents: bytes) -> bytes:
     """On a worker: one run, from its files to an archive of its folder."""
     with TemporaryDirectory(prefix="testbed-") as scratch:
         root, folder = Path(scratch, "files").resolve(), RunFolder(Path(scratch, "run"))
-        for file, content in zip(files, contents, strict=True):
+        for file, content in zip(run.files, contents, strict=True):
             (copy := Path(f"{root}{file}")).parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
-        attempt(replace(run, experiment=relocated(run.experiment, root)), folder.path)
+        attempt(replace(run, experiment=relocated(run.experiment, run.files, root)), folder.path)
         # The record should name the user's files, and not our copies.
         for record in filter(Path.is_file, folder.path.iterdir()):
             record.write_bytes(record.read_bytes().replace(os.fsencode(root), b""))
