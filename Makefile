@@ -3,7 +3,7 @@ BIN := .venv/bin
 AS_ROOT := $(shell [ "$$(id -u)" != 0 ] && [ "$$(uname)" = Linux ] && command -v docker >/dev/null \
 	&& command -v sudo >/dev/null && echo sudo env PYTHONDONTWRITEBYTECODE=1 CI=$$CI)
 
-.PHONY: demo test lint setup
+.PHONY: demo test soak bench test-vm lint setup
 
 demo: setup
 	@if findings=$$($(AS_ROOT) $(BIN)/testbed doctor); then \
@@ -15,7 +15,17 @@ demo: setup
 
 test:
 	@sh scripts/setup.sh --tests
-	$(AS_ROOT) $(BIN)/pytest
+	$(AS_ROOT) $(BIN)/pytest -n 3 -m "not alone"
+	$(AS_ROOT) $(BIN)/pytest -m alone
+
+soak: setup
+	SOAK_TWIN=1000 $(BIN)/pytest -n auto tests/test_soak.py -m "not containers"
+	$(AS_ROOT) env SOAK_CONTAINERS=20 $(BIN)/pytest tests/test_soak.py -m containers
+
+bench: setup
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(AS_ROOT) $(BIN)/python benchmarks/emulation.py
+	$(BIN)/python benchmarks/tasks.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -27,6 +37,5 @@ setup:
 	@sh scripts/setup.sh
 
 # The container tests on a stock kernel, with cgroup v2 and netem.
-.PHONY: test-vm
 test-vm:
 	sh scripts/test-vm.sh

@@ -1,5 +1,6 @@
 """The experiments, topologies, jobs and image definition that ship with the testbed."""
 
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
@@ -9,6 +10,12 @@ ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
 
 def _by_name(folder: str, pattern: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((ROOT / folder).glob(pattern))}
+
+
+def first_sentence(file: Path) -> str:
+    """Of the comment or docstring with which each bundled file begins."""
+    words = file.read_text(encoding="utf-8").replace("#", " ").replace('"""', " ").split()
+    return re.split(r"[.:] ", " ".join(words))[0] + "."
 
 
 STARTER = ROOT / "starter"

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Protocol
 
-from testbed.emulation.machine import require_emulation
+from testbed.emulation.machine import require_emulation, require_memory
 from testbed.errors import CannotEmulate
 from testbed.events import EventLog, read_events
 from testbed.experiment import Experiment
@@ -19,6 +19,7 @@ from testbed.results.tally import Tally
 from testbed.simulation.simulator import simulation
 from testbed.staging import Staged, stage
 from testbed.staging.advice import advice
+from testbed.staging.needs import memory_needed
 
 
 class Observer:
@@ -52,6 +53,8 @@ def run(
     with ExitStack() as stack:
         world = stack.enter_context(_world(experiment, simulate, origin))
         staged = stage(experiment, world.server_disk, with_filler=not simulate)
+        if not simulate:
+            require_memory(memory_needed(experiment, staged))
         exporter = stack.enter_context(exporting(metrics_port if simulate else metrics_port or 0))
         folder = RunFolder.create(experiment, out)
         stack.callback(folder.hand_to_user)

@@ -14,6 +14,8 @@ app = typer.Typer(
 
 app.command()(run.run)
 app.command()(experiments.check)
+app.command()(experiments.init)
+app.command("list")(experiments.list_bundled)
 app.command()(studies.sweep)
 app.command()(results.report)
 app.command()(studies.reproduce)

@@ -1,12 +1,20 @@
 """The commands that help to write an experiment."""
 
+import json
+import shlex
+import sys
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from testbed import bundled
 from testbed.cli.shared import (
     ExperimentName,
     Overrides,
     exit_statuses,
 )
+from testbed.errors import BadInput
 
 
 def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
@@ -15,8 +23,10 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
         from tempfile import TemporaryDirectory
 
         from testbed.cli.text import cost_lines, needs_text
+        from testbed.emulation.machine import MAX_NODES, require_memory
         from testbed.experiment import dump_experiment, load_experiment
         from testbed.staging import stage
+        from testbed.staging.needs import memory_needed
 
         loaded = load_experiment(experiment, overrides or ())
         with TemporaryDirectory() as folder:
@@ -24,3 +34,45 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
             print(dump_experiment(loaded), needs_text(loaded, staged), sep="\n")
             for line in cost_lines(staged, Path(folder)):
                 print(line)
+        # A larger one is plainly meant for the twin.
+        if sys.platform == "linux" and len(loaded.topology.clients) <= MAX_NODES:
+            require_memory(memory_needed(loaded, staged))
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=False)] = Path(),
+) -> None:
+    """Write starter files to edit: an experiment, a job, a policy, a topology and a fault test."""
+    with exit_statuses():
+        from testbed.experiment.json_schema import json_schema
+
+        files = {path.name: path.read_bytes() for path in sorted(bundled.STARTER.glob("*.*"))}
+        files["experiment.schema.json"] = json.dumps(json_schema(), indent=1).encode()
+        if taken := [name for name in files if (folder / name).exists()]:
+            raise BadInput(f"{folder / taken[0]} already exists. Give another folder.")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
+        except OSError as error:
+            raise BadInput(f"{error.filename}: {error.strerror}. Give another folder.") from None
+        command = shlex.join(["testbed", "run", str(folder / "experiment.yaml"), "--simulate"])
+        print(f"Wrote {', '.join(files)}.\nTry: {command}")
+
+
+def list_bundled() -> None:
+    """List the bundled experiments, topologies, jobs and schedulers."""
+    from testbed.experiment.scheduler import POLICIES
+
+    shipped = {
+        "Experiments": bundled.EXPERIMENTS,
+        "Topologies": bundled.TOPOLOGIES,
+        "Jobs": bundled.JOBS,
+    }
+    groups = {
+        title: {name: bundled.first_sentence(path) for name, path in files.items()}
+        for title, files in shipped.items()
+    }
+    for title, entries in (groups | {"Schedulers": POLICIES}).items():
+        print(title, *(f"  {name:<17} {text}" for name, text in entries.items()), sep="\n")
+    print(f"The files are in {bundled.ROOT}, to read and copy.")

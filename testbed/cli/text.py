@@ -14,6 +14,7 @@ from testbed.results.summary import Summary
 from testbed.staging import Staged
 from testbed.staging.advice import advice
 from testbed.staging.costs import cost_of, measure_cost
+from testbed.staging.needs import memory_needed
 
 
 def size(count: int) -> str:
@@ -39,6 +40,10 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
         rows += power_rows(experiment.power, summary["power"])
     rows += _fault_rows(summary) + _check_rows(summary["checks"])
+    if (fidelity := summary["fidelity"])["verdict"] != "unmeasured":
+        rows += [("DISTORTED", reason) for reason in fidelity["reasons"]] or [
+            ("fidelity", "faithful")
+        ]
     if summary["status"] == "succeeded" and not summary["output_checked"]:
         rows.append(("output", "not checked: a modelled job has no data"))
     if any(cost["source"] == "guessed" for cost in summary["costs"]):
@@ -124,13 +129,12 @@ def needs_text(experiment: Experiment, staged: Staged) -> str:
         p.unit_count("map") * replicas.map + p.unit_count("reduce") * replicas.reduce for p in plans
     )
     inputs = [work.input for plan in plans for work in plan.stages["map"].works if work.input]
-    memory = sum(node.slots for node in nodes) * max(plan.memory for plan in plans)
     lines = [
         f"It is valid: {_count(len(plans), 'job')}, {_count(tasks, 'task')}, "
         f"{size(sum(file.size for file in inputs))} of input.",
         f"Emulating it needs root, Docker and Mininet, for {len(nodes) + 1} containers.",
         f"With every slot busy it uses {experiment.real_cores:g} real cores.",
-        f"Tasks may hold {size(memory)} of memory in all.",
+        f"It takes up to {size(memory_needed(experiment, staged))} of memory.",
         *(f"Warning: {warning}" for warning in advice(experiment, staged, simulate=False)),
     ]
     return "\n".join(f"# {line}" for line in lines)

@@ -9,6 +9,7 @@ node's transfers too.
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,6 +61,7 @@ class Cgroups:
     def limit(self, core_share: float, cores: int) -> None:
         """Give each slot `core_share` of a real core, and all of them together `cores` of those."""
         core_share = max(core_share, LEAST_CORE_SHARE)
+        self.allowed = core_share, cores
         period = max(_PERIOD_MICROSECONDS, round(_LEAST_QUOTA_MICROSECONDS / core_share))
         quota = max(_LEAST_QUOTA_MICROSECONDS, round(period * core_share))
         slots = [self._limits / "slots" / str(slot) for slot in range(len(self.slots))]
@@ -72,6 +74,14 @@ class Cgroups:
     def counters(self) -> tuple["CpuCounter", "CpuCounter"]:
         """The CPU time of the tasks, and of the whole container."""
         return CpuCounter(self._usage / "slots", self._v2), CpuCounter(self._usage, self._v2)
+
+    def threads(self) -> Iterator[list[str]]:
+        """The ids of those in each slot."""
+        name = "cgroup.threads" if self._v2 else "tasks"
+        with suppress(OSError):  # the container is gone
+            for slot in self.slots:
+                with open(f"{slot[0]}/{name}", "rb", buffering=0) as listing:
+                    yield listing.read().decode().split()
 
     def _set_quota(self, cgroup: Path, quota: int | str, period: int) -> None:
         v1 = {"cpu.cfs_period_us": str(period), "cpu.cfs_quota_us": str(quota)}

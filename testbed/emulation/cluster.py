@@ -51,7 +51,7 @@ class EmulatedCluster:
         self._containers = Containers(workspace.run_id, workspace.conductor_lock)
         self._network = Network(experiment)
         self.record = EventLog(orders.folder.events, self.now).record
-        self.meter = Meter(SampleLog(orders.folder.samples), self._network, self.now)
+        self.meter = Meter(SampleLog(orders.folder.samples), self._network, self.now, self.record)
         key = SigningKey.generate() if any(node.client == "stock" for node in nodes) else None
         project = Project(f"http://{data_address(0)}/", time.time() - self.now(), key)
         self._brief = worlds.Brief(experiment, orders.origin, project)

@@ -3,8 +3,9 @@
 Run in the router's namespace, where an iptables rule queues each forwarded packet (NFQUEUE). The
 packet stays in the kernel: only its id and interfaces come here, and the verdict goes back late.
 
-Each line of standard input is JSON, `[interface, inward, outward, seed]`, where a direction is
-`[delay, jitter, loss]`. It is echoed once it holds. The process ends with its input.
+Each line of standard input is a JSON list of changes, `[interface, inward, outward, seed]`, where a
+direction is `[delay, jitter, loss]`. Once they hold, it prints how many packets have passed, and
+how many of them late. The process ends with its input.
 """
 
 import heapq
@@ -25,6 +26,7 @@ _PACKET, _VERDICT, _CONFIG = 0x300, 0x301, 0x302
 _CONFIG_COMMAND, _CONFIG_COPY, _CONFIG_LENGTH = 1, 2, 3
 _BIND, _COPY_METADATA, _VERDICT_ATTRIBUTE = 1, 1, 2
 _DROP, _ACCEPT = 0, 1
+_LATE_SECONDS = 0.002
 # After two headers, a forwarded packet's attributes begin with its id and its two interfaces.
 _ID_AND_INTERFACES = struct.Struct("!24xI8xI4xI")
 
@@ -76,18 +78,20 @@ def main() -> None:
     outward: dict[int, Impairment] = {}
     held: list[tuple[float, int]] = []  # when each packet is due
     last_due: dict[tuple[int, int], float] = {}
-    with suppress(PermissionError):
-        os.nice(-20)  # a late wake-up here is a wrong delay
+    passed = late = 0
+    with suppress(OSError):  # a late wake-up here is a wrong delay
+        os.nice(-20)
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     while True:
         pause = max(0, held[0][0] - monotonic()) if held else None
         if sys.stdin in select.select([queue.socket, sys.stdin], [], [], pause)[0]:
             if not (line := sys.stdin.readline()):
                 return
-            interface, towards_router, away, seed = json.loads(line)
-            index = socket.if_nametoindex(interface)
-            inward[index] = Impairment(towards_router, f"{seed}/in")
-            outward[index] = Impairment(away, f"{seed}/out")
-            print(line, end="", flush=True)
+            for interface, towards_router, away, seed in json.loads(line):
+                index = socket.if_nametoindex(interface)
+                inward[index] = Impairment(towards_router, f"{seed}/in")
+                outward[index] = Impairment(away, f"{seed}/out")
+            print(passed, late, flush=True)
         now = monotonic()
         for packet, source, target in queue.arrivals():
             first, second = inward[source].draw(), outward[target].draw()
@@ -100,7 +104,9 @@ def main() -> None:
             heapq.heappush(held, (due, packet))
         now, ready = monotonic(), list[int]()
         while held and held[0][0] <= now and len(ready) < 256:
-            ready.append(heapq.heappop(held)[1])
+            due, packet = heapq.heappop(held)
+            ready.append(packet)
+            passed, late = passed + 1, late + (now - due > _LATE_SECONDS)
         if ready:
             queue.decide(_ACCEPT, ready)
 

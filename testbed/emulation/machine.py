@@ -62,6 +62,16 @@ def require_emulation(experiment: Experiment | None = None) -> None:
         raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines, *twin]))
 
 
+def require_memory(needed: int) -> None:
+    import psutil
+
+    if needed > (free := psutil.virtual_memory().available):
+        raise CannotEmulate(
+            f"emulating this takes up to {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB "
+            "is free. Use fewer nodes or slots, lower `workload.memory`, or run with --simulate."
+        )
+
+
 def has_netem() -> bool:
     return _in_empty_namespace("tc qdisc add dev lo root netem delay 1ms").returncode == 0
 

@@ -1,25 +1,48 @@
-"""Samples every node's CPU and link counters ten times a second."""
+"""Samples every node's CPU and link counters ten times a second, and watches the machine."""
 
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
 
 from testbed.emulation.cgroups import Cgroups, CpuCounter
+from testbed.emulation.fidelity import Strain, Verdict
 from testbed.emulation.network import Network
+from testbed.emulation.starvation import Starvation
+from testbed.events import Record
 from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
+
+_LATE_SECONDS = SAMPLE_SECONDS / 2
+_SAMPLES_A_REVIEW = 5
+
+
+class Life(NamedTuple):
+    """One container of a node."""
+
+    tasks: CpuCounter
+    whole: CpuCounter
+    starvation: Starvation
 
 
 class Meter:
-    def __init__(self, log: SampleLog, network: Network, now: Callable[[], float]) -> None:
+    def __init__(
+        self, log: SampleLog, network: Network, now: Callable[[], float], record: Record
+    ) -> None:
         self._log = log
         self._network = network
         self._now = now
-        self._nodes: dict[int, tuple[str, list[tuple[CpuCounter, CpuCounter]]]] = {}
+        self._verdict = Verdict(record)
+        self._nodes: dict[int, tuple[str, list[Life]]] = {}
+        self._samples = self._late_samples = 0
+        self._least_free, self._swapped = psutil.virtual_memory().total, psutil.swap_memory().sin
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
+        self._thread = threading.Thread(target=self._keep_sampling, name="meter", daemon=True)
 
     def add(self, number: int, name: str, cgroups: Cgroups) -> None:
         """A restarted node is added again, and its counters go on from where they were."""
-        self._nodes.setdefault(number, (name, []))[1].append(cgroups.counters())
+        life = Life(*cgroups.counters(), Starvation(cgroups))
+        self._nodes.setdefault(number, (name, []))[1].append(life)
 
     def __enter__(self) -> None:
         self._sample()
@@ -29,17 +52,35 @@ class Meter:
         self._stopping.set()
         self._thread.join()
         self._sample()
+        self._review(final=True)
 
     def _keep_sampling(self) -> None:
-        while not self._stopping.wait(SAMPLE_SECONDS - self._now() % SAMPLE_SECONDS):
+        while True:
+            due = (self._now() // SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
+            if self._stopping.wait(due - self._now()):
+                return
             self._sample()
+            self._samples += 1
+            self._late_samples += self._now() > due + _LATE_SECONDS
+            if not self._samples % _SAMPLES_A_REVIEW:
+                self._review(final=False)
 
     def _sample(self) -> None:
         links = self._network.byte_counters()
         for number, (name, lives) in sorted(self._nodes.items()):
-            cpu = (
-                sum(tasks.seconds() for tasks, _ in lives),
-                sum(whole.seconds() for _, whole in lives),
-            )
-            self._log.write(Sample(self._now(), name, *cpu, *links[number]))
+            tasks = whole = 0.0
+            for life in lives:
+                tasks, whole = tasks + life.tasks.seconds(), whole + life.whole.seconds()
+            self._log.write(Sample(self._now(), name, tasks, whole, *links[number]))
         self._log.flush()
+
+    def _review(self, final: bool) -> None:
+        used = starved = 0.0
+        for _, lives in list(self._nodes.values()):
+            lives[-1].starvation.update(lives[-1].tasks.seconds())
+            used += sum(life.tasks.seconds() for life in lives)
+            starved += sum(life.starvation.lost for life in lives)
+        self._least_free = min(self._least_free, psutil.virtual_memory().available)
+        memory = self._least_free, psutil.swap_memory().sin - self._swapped
+        samples, packets = (self._samples, self._late_samples), self._network.packet_counts()
+        self._verdict.review(Strain(used, starved, *samples, *packets, *memory), final)

@@ -10,6 +10,7 @@ Containers are set up from outside, with the machine's own programs.
 import threading
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from mininet.net import Mininet
@@ -66,6 +67,7 @@ class Network:
             name: Router(number, self._mininet.addHost(f"r{number}"), self._needs_delay_line(name))
             for number, name in enumerate(self._topology.routers)
         }
+        self._drops_before = _backlog_drops()
         self._join_routers()
         self.partition([])
 
@@ -163,6 +165,12 @@ class Network:
             counters[number] = before[0] + sent, before[1] + received
         return counters
 
+    def packet_counts(self) -> tuple[int, int, int]:
+        """How many passed a delay line, left one late, and were dropped by an overrun kernel."""
+        each = (router.packet_counts() for router in self._routers.values())
+        passed, late, dropped = map(sum, zip(*each, strict=True))
+        return passed, late, dropped + _backlog_drops() - self._drops_before
+
     def _needs_delay_line(self, router: str) -> bool:
         links = [node.up for node in self._topology.everyone if node.router == router]
         links += [link for (near, _), link in self._topology.trunks.items() if near == router]
@@ -195,3 +203,8 @@ class Network:
         for interface in host.intfList():
             self._mininet.delLink(interface.link)
         return host
+
+
+def _backlog_drops() -> int:
+    rows = Path("/proc/net/softnet_stat").read_text().splitlines()
+    return sum(int(row.split()[1], 16) for row in rows)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mininet.node import Host
 
-from testbed.emulation import shaping
+from testbed.emulation import delay_line, shaping
 from testbed.emulation.scripts import run
 from testbed.errors import CannotEmulate
 from testbed.experiment.links import Link
@@ -22,7 +22,11 @@ class Router:
         self._delay_line: subprocess.Popen[bytes] | None = None
         run(host, ["sysctl -qw net.ipv4.ip_forward=1", "ip link set lo up"])
         if needs_delay_line:
-            command = [sys.executable, "-m", "testbed.emulation.delay_line"]
+            command = [
+                sys.executable,
+                "-IS",
+                delay_line.__file__,
+            ]  # it needs no package, so is quick
             self._delay_line = host.popen(command, stdin=subprocess.PIPE, stderr=None)
 
     def filter(self, rules: list[str]) -> None:
@@ -40,14 +44,17 @@ class Router:
 
     def impair(self, port: str, inward: Link, outward: Link, seed: float) -> None:
         """Without netem, delay and loss are made here, in both directions of a port."""
-        if (line := self._delay_line) and line.stdin and line.stdout:
-            ways = ([link.delay, link.jitter, link.loss] for link in (inward, outward))
-            order = json.dumps([port, *ways, seed]).encode()
-            with self._lock:
-                line.stdin.write(order + b"\n")
-                line.stdin.flush()
-                if line.stdout.readline().strip() != order:
-                    raise CannotEmulate(f"the delay of {port} could not be set")
+        ways = ([link.delay, link.jitter, link.loss] for link in (inward, outward))
+        if self._delay_line:
+            self._tell([[port, *ways, seed]])
+
+    def packet_counts(self) -> tuple[int, int, int]:
+        """How many passed its delay line, left it late, and were dropped before it."""
+        if not self._delay_line:
+            return 0, 0, 0
+        passed, late = self._tell([])
+        queue = Path(f"/proc/{self.host.pid}/net/netfilter/nfnetlink_queue").read_text().split()
+        return passed, late, int(queue[5]) + int(queue[6])
 
     def byte_counters(self) -> Iterator[tuple[str, int, int]]:
         """Each port, with the bytes that came in and went out."""
@@ -55,3 +62,12 @@ class Router:
             port, _, numbers = line.lstrip().partition(":")
             columns = numbers.split()
             yield port, int(columns[0]), int(columns[8])
+
+    def _tell(self, changes: list[object]) -> list[int]:
+        assert self._delay_line and self._delay_line.stdin and self._delay_line.stdout
+        with self._lock:
+            self._delay_line.stdin.write(json.dumps(changes).encode() + b"\n")
+            self._delay_line.stdin.flush()
+            if not (answer := self._delay_line.stdout.readline()):
+                raise CannotEmulate("the process that delays packets has stopped")
+        return list(map(int, answer.split()))

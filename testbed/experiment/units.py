@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+from pydantic import AfterValidator
+from pydantic_core import CoreSchema, core_schema
 
 from testbed.experiment.base import Problem
 
@@ -18,8 +19,10 @@ _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 Factors = Mapping[str, int | Decimal]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dimension:
+    """As an annotation, it tells pydantic how to read, write and describe a quantity."""
+
     noun: str
     example: str
     units: Factors  # from small to large; quantities are written back in these
@@ -43,6 +46,17 @@ class Dimension:
         if unit in ("min", "h") and exact % (self.units[unit] / Decimal(10)):
             unit = "s"  # 100s would not read back the same from minutes
         return f"{(exact / self.units[unit]).normalize():f}{unit}"
+
+    def __get_pydantic_core_schema__(self, kind: type, _: object) -> CoreSchema:
+        def read(written: object) -> float:
+            return round(self.parse(written)) if kind is int else self.parse(written)
+
+        writer = core_schema.plain_serializer_function_ser_schema(self.format)
+        return core_schema.no_info_plain_validator_function(read, serialization=writer)
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, object]:
+        """A bare number is a quantity only if it is 0."""
+        return {"title": self.noun.split()[-1], "type": ["string", "number"], "maximum": 0}
 
     def _factor(self, unit: str) -> int | Decimal:
         known = {**self.units, **self.spellings}
@@ -109,15 +123,11 @@ def within(dimension: Dimension, least: str, most: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Rate = Annotated[float, BeforeValidator(RATE.parse), PlainSerializer(RATE.format)]
-Size = Annotated[
-    int, BeforeValidator(lambda written: round(SIZE.parse(written))), PlainSerializer(SIZE.format)
-]
-Duration = Annotated[float, BeforeValidator(DURATION.parse), PlainSerializer(DURATION.format)]
-Share = Annotated[float, BeforeValidator(SHARE.parse), PlainSerializer(SHARE.format)]
-Voltage = Annotated[float, BeforeValidator(VOLTAGE.parse), PlainSerializer(VOLTAGE.format)]
-Current = Annotated[float, BeforeValidator(CURRENT.parse), PlainSerializer(CURRENT.format)]
-CpuPerByte = Annotated[
-    float, BeforeValidator(CPU_PER_BYTE.parse), PlainSerializer(CPU_PER_BYTE.format)
-]
+Rate = Annotated[float, RATE]
+Size = Annotated[int, SIZE]
+Duration = Annotated[float, DURATION]
+Share = Annotated[float, SHARE]
+Voltage = Annotated[float, VOLTAGE]
+Current = Annotated[float, CURRENT]
+CpuPerByte = Annotated[float, CPU_PER_BYTE]
 Period = Annotated[Duration, within(DURATION, "1ms", "3650d")]

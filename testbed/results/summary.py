@@ -79,7 +79,7 @@ def summarise(
         "faults": [
             _fault(fault, tally.audit.fired.get(n)) for n, fault in enumerate(experiment.faults)
         ],
-        "fidelity": {"verdict": "unmeasured", "reasons": []},
+        "fidelity": _fidelity(tally),
         "network": tally.network,
         "versions": _versions(),
         "input_hashes": staged.hashes,
@@ -103,6 +103,12 @@ def _fault(fault: Fault, firing: Event | None) -> dict[str, Any]:
         else {"time": None, "nodes": []}
     )
     return {"kind": fault.kind, "node": fault.node, "fired": firing is not None, **hit}
+
+
+def _fidelity(tally: Tally) -> dict[str, Any]:
+    measured = tally.machine if tally.began is not None else {}
+    verdict = "distorted" if tally.strains else "faithful" if measured else "unmeasured"
+    return {"verdict": verdict, "reasons": list(tally.strains.values()), "measured": measured}
 
 
 def _costs(staged: Staged) -> list[dict[str, Any]]:

@@ -44,6 +44,7 @@ class Tally:
         self.sent: Counter[str] = Counter()  # payload, by node
         self.received: Counter[str] = Counter()
         self.switches: dict[str, list[float]] = {}  # when a node went off, on, off…
+        self.machine: dict[str, float] = {}  # what the verdict on its fidelity rests on
         self.audit = Audit()
         self.fallbacks = self.reissues = 0
         self.computations: list[Computation] = []
@@ -91,8 +92,12 @@ class Tally:
                 job.finished, job.outputs = time, event["outputs"]
             case ("job", "failed") | ("run", "stopped"):
                 self.failures.append(event["cause"])
+            case "machine", "measured":
+                self.machine = {key: event[key] for key in event if key not in ("time", "event")}
+            case "machine", "recovered":
+                del self.strains[event["kind"]]
             case "machine", "strained":
-                self.strains.setdefault(event["kind"], event["reason"])
+                self.strains[event["kind"]] = event["reason"]
             case "network", "built":
                 self.network = {key: event[key] for key in ("delay", "congestion_control")}
             case "stack", "off" | "waking" | "on" as state:

@@ -14,8 +14,8 @@ def round_trips(cluster, source, target, count):
     return [float(ms) for ms in re.findall(r"time=([\d.]+)", output)]
 
 
-def goodput(cluster, source, target):
-    probe = sys.executable, Path(__file__).with_name("probe.py")
+def goodput(cluster, source, target, warm_up=2.5):
+    probe = sys.executable, Path(__file__).with_name("probe.py"), warm_up
     with subprocess.Popen(cluster.inside(target, *probe), stdout=subprocess.PIPE) as receiver:
         receiver.stdout.readline()
         subprocess.run(cluster.inside(source, *probe, cluster.address(target)), check=True)

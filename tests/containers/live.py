@@ -101,8 +101,9 @@ def leftovers(run_id):
 
 @contextmanager
 def launched(file, out, *arguments):
+    command = [*TESTBED, "run", file, "--out", out, "--no-report", *arguments]
     with out.with_suffix(".err").open("w") as errors:
-        process = subprocess.Popen([*TESTBED, "run", file, "--out", out, *arguments], stderr=errors)
+        process = subprocess.Popen(command, stderr=errors)
     try:
         yield Live(out, process)
     finally:

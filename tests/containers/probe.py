@@ -1,14 +1,14 @@
-"""Measures TCP goodput. `probe.py` receives and prints bit/s; `probe.py ADDRESS` sends to it."""
+"""Measures TCP goodput. `probe.py WARM_UP` receives and prints bit/s; with an ADDRESS it sends."""
 
 import socket
 import sys
 import time
 from contextlib import suppress
 
-PORT, WARM_UP, SPAN = 5001, 2.5, 3.0
+PORT, WARM_UP, SPAN = 5001, float(sys.argv[1]), 3.0
 
-if len(sys.argv) > 1:
-    with socket.create_connection((sys.argv[1], PORT)) as sender, suppress(OSError):
+if len(sys.argv) > 2:
+    with socket.create_connection((sys.argv[2], PORT)) as sender, suppress(OSError):
         while True:
             sender.sendall(bytes(65536))
 else:

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from containers.links import PAYLOAD_SHARE, goodput, round_trips
 from containers.live import docker, eventually, launched, obedient_workload
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
 ODD_NAME = 'nœud "très" <i>long</i>/' + "x" * 36
 NODES = [
@@ -78,6 +78,17 @@ def test_a_scrape_shows_the_busy_node_drawing_more_than_the_idle(cluster):
         < metrics["downloaded_bytes_total", "server"]
         < metrics["link_bytes_total", "server", "up"]
     )
+
+
+def test_nodes_are_set_up_from_outside(cluster):
+    settings = "{{.ExecIDs}} {{.HostConfig.CapAdd}} {{.HostConfig.Privileged}} {{.Path}}"
+    for container in cluster.containers():
+        assert docker("inspect", f"--format={settings}", container) == "[] [] false /usr/bin/flock"
+
+
+def test_ray_has_no_complaint_about_memory_or_cores(cluster):
+    log = (cluster.folder / "logs" / "emulator.txt").read_text()
+    assert "Connected to Ray cluster" in log and "WARNING" not in log
 
 
 def test_no_part_of_a_run_has_a_route_out(cluster):

@@ -2,14 +2,16 @@
 
 import os
 import signal
+import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from helpers import cli, write_experiment
 
-from containers.live import PATIENCE, eventually, launched, obedient_workload
+from containers.live import PATIENCE, docker, eventually, launched, leftovers, obedient_workload
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
 
 @pytest.fixture
@@ -52,3 +54,48 @@ def test_clean_spares_a_live_run_and_removes_one_that_was_killed_whole(endless, 
     assert live.id in cli("clean").stdout
     eventually(lambda: live.leftovers() == [])
     assert cli("clean").stdout == "Nothing to remove.\n"
+
+
+@pytest.fixture
+def decoys(tmp_path):
+    """Gives a check that things like those that Mininet's own clean-up removes are still there."""
+    bridge, file = f"s{os.getpid()}", Path(f"/tmp/mn-{os.getpid()}.log")
+    (tmp_path / "empty.tar").write_bytes(bytes(1024))
+    with ExitStack() as stack:
+        image = docker("import", tmp_path / "empty.tar")
+        stack.callback(docker, "rmi", image)
+        name = f"testbed-{os.getpid():08x}-0-server"
+        container = docker("create", "--label=testbed.decoy", f"--name={name}", image, "true")
+        stack.callback(docker, "rm", container)
+        subprocess.run(["ip", "link", "add", bridge, "type", "bridge"], check=True)
+        stack.callback(subprocess.run, ["ip", "link", "delete", bridge])
+        file.touch()
+        stack.callback(file.unlink)
+        paths = file, Path("/sys/class/net", bridge)
+        yield (
+            lambda: all(map(Path.exists, paths)) and container in docker("ps", "-aq", "--no-trunc")
+        )
+
+
+def test_kill_9_of_the_launcher_in_each_phase_spoils_neither_the_next_run_nor_others(
+    tmp_path, decoys
+):
+    file, home, ids = write_experiment(tmp_path, 2), Path("/var/lib/testbed"), []
+    for phase in "staging", "network_built", "node_started", "map_started", "job_finished":
+        before = set(home.glob("*"))
+        slow = ["--set=workload.input={generate: 1GB}"] * (phase == "staging")
+        with launched(file, tmp_path / phase, *slow) as live:
+            if phase == "staging":
+                (workspace,) = eventually(lambda known=before: set(home.glob("*")) - known)
+            else:
+                live.wait_for(phase)
+            live.process.kill()
+        ids.append(workspace.name if phase == "staging" else live.id)
+    with launched(file, tmp_path / "next") as live:
+        live.wait_for("network_built")
+        file.unlink()
+        assert live.process.wait(PATIENCE) == 0
+    assert cli("clean").returncode == 0
+    assert [leftovers(each) for each in [*ids, live.id]] == [[]] * 6
+    assert cli("clean").stdout == "Nothing to remove.\n"
+    assert decoys()

@@ -8,7 +8,7 @@ from testbed.results.folder import RunFolder
 from testbed.results.metering import Meter
 from testbed.results.samples import read_series
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
 
 def currents(result, start, end):

@@ -17,6 +17,7 @@ def test_two_books_on_eight_containers(tmp_path):
     assert (sum(counts.values()), len(counts), counts["the"]) == (278_964, 44_135, 17_552)
 
 
+@pytest.mark.alone
 def test_peers_halve_the_servers_upload_and_finish_sooner(tmp_path):
     workload = {"input": {"generate": "2MB"}, "maps": 4, "reduces": 2, "combine": False}
     nodes = [{"name": "n", "count": 4, "up": "20Mbit/s", "down": "50Mbit/s", "delay": "5ms"}]
@@ -38,6 +39,7 @@ def test_peers_halve_the_servers_upload_and_finish_sooner(tmp_path):
         assert 1.04 < on_the_link / result.summary["server_upload_bytes"] < 1.15
 
 
+@pytest.mark.alone
 def test_a_node_of_a_fifth_the_speed_takes_five_times_as_long(tmp_path):
     nodes = [{"name": "fast"}, {"name": "slow", "speed": 0.2}]
     workload = obedient_workload(tmp_path, "spin 1")
@@ -91,3 +93,12 @@ def test_a_job_that_raises_exits_1_with_the_users_traceback(tmp_path):
     result = run(file, out=tmp_path / "run", status=1)
     assert 'File "mine.py", line 2, in map\n    yield line, 1 / 0' in result.process.stderr
     assert result.summary["status"] == "failed"
+
+
+def test_two_runs_at_once_are_both_right(tmp_path):
+    file = write_experiment(tmp_path, 2, server={"up": "100kbit/s"})
+    with launched(file, tmp_path / "a") as a, launched(file, tmp_path / "b", "--set=seed=2") as b:
+        a.wait_for("node_joined"), b.wait_for("node_joined")
+        assert a.containers() and b.containers()
+        assert (a.process.wait(), b.process.wait()) == (0, 0)
+    assert a.output != b.output

@@ -44,3 +44,10 @@ def test_round_trips_on_abilene_are_those_of_the_shortest_paths(tmp_path):
         for a, b in combinations(graph, 2):
             expected = pytest.approx(2000 * delays[a][b], rel=0.05, abs=1)
             assert min(round_trips(live, a, b, 3)) == expected, (a, b)
+
+
+def test_a_fast_long_path_reaches_its_rate(tmp_path):
+    far = {"name": "far", "count": 2, "down": "100Mbit/s", "delay": "75ms"}
+    with idling(tmp_path, {"nodes": [far]}) as live:
+        found = goodput(live, "server", "far-1", warm_up=6)
+    assert found == pytest.approx(100e6 * PAYLOAD_SHARE, rel=0.03)

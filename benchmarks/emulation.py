@@ -1,0 +1,132 @@
+"""What emulation costs and how exact it is, each beside its baseline. Run it as root, alone.
+
+`emulation.py [start|links|bound|largest…]`
+"""
+
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import docker
+import numpy as np
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from containers.links import PAYLOAD_SHARE, goodput, round_trips
+from containers.live import idling, leftovers
+
+import testbed
+from testbed.emulation.containers import RUN_LABEL, remove_containers
+
+HOME = {"name": "n", "up": "10Mbit/s", "down": "50Mbit/s", "delay": "15ms"}
+IDLE_SECONDS = 10
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def docker_alone(image, count):
+    """Seconds to start bare containers one after another, and to remove them as we do."""
+    client, began = docker.from_env(), time.monotonic()
+    bare = {"network_mode": "none", "volumes": ["/usr:/usr:ro"], "labels": {RUN_LABEL: "0" * 8}}
+    try:
+        for _ in range(count):
+            client.containers.run(image, "/usr/bin/sleep 600", detach=True, **bare)
+        started = time.monotonic()
+    finally:
+        remove_containers("0" * 8)
+    return started - began, time.monotonic() - started
+
+
+def start(folder):
+    def cpu(processes):
+        return np.array([sum(each.cpu_times()[:2]) for each in processes])
+
+    def threads(process):
+        return {each.id: each.user_time + each.system_time for each in process.threads()}
+
+    with idling(folder, {"nodes": [HOME | {"count": 50}]}) as live:
+        ready, run_id = live.wait_for("job_submitted")["time"], live.id
+        image = docker.from_env().containers.get(live.containers()[0]).image.id
+        actors = [psutil.Process(each["pid"]) for each in live.events("node_started")]
+        (conductor,) = psutil.Process(live.process.pid).children()
+        time.sleep(2)
+        before, threads_before = cpu(actors), threads(conductor)
+        time.sleep(IDLE_SECONDS)
+        idle = (cpu(actors) - before).mean() / IDLE_SECONDS
+        # The meter is the busiest of the conductor's threads.
+        meter = max(now - threads_before.get(each, 0) for each, now in threads(conductor).items())
+        memory = statistics.fmean(each.memory_full_info().pss for each in actors) / 2**20
+        began = time.monotonic()
+        live.process.terminate()
+        conductor.wait()
+        removal = time.monotonic() - began
+    assert not leftovers(run_id)
+    bare, bare_removal = docker_alone(image, 51)
+    row(
+        "51 nodes ready",
+        f"Docker alone: {bare:.1f} s",
+        f"{ready:.1f} s, {ready / bare:.2f} times",
+        "1.7 times",
+    )
+    row("51 nodes removed", f"Docker alone: {bare_removal:.1f} s", f"{removal:.1f} s", "4 s")
+    row("An idle node", "", f"{memory:.0f} MiB, {idle:.2%} of a core", "25 MiB, 0.5%")
+    row("The meter, 51 nodes", "", f"{meter / IDLE_SECONDS:.1%} of a core", "3%")
+
+
+def links(folder):
+    cases = [(1, 10), (1, 150), (10, 10), (10, 150), (100, 10), (100, 150)]  # Mbit/s, round trip
+    nodes = [
+        {"name": f"{rate}-{trip}", "down": f"{rate}Mbit/s", "delay": f"{trip / 2}ms"}
+        for rate, trip in cases
+    ]
+    topology = {"nodes": [*nodes, {"name": "quiet", "delay": "10ms"}]}
+    with idling(folder, topology) as live, ThreadPoolExecutor() as pool:
+        for rate, trip in cases:
+            found = goodput(live, "server", f"{rate}-{trip}", warm_up=2 + trip / 30) / 1e6
+            ideal = rate * PAYLOAD_SHARE
+            measured = f"{found:.3f} Mbit/s, {found / ideal - 1:+.1%}"
+            row(f"{rate} Mbit/s at {trip} ms", f"{ideal:.3f} Mbit/s", measured, "3%")
+        for state in "idle", "beside 100 Mbit/s":
+            load = state != "idle" and pool.submit(goodput, live, "server", "100-10")
+            time.sleep(1)
+            trips = round_trips(live, "server", "quiet", 150)
+            median, high = np.percentile(trips, [50, 95])
+            row(f"Delay, {state}", "20 ms", f"{median:.2f} ms; 95% under {high:.2f}", "1 ms or 5%")
+            assert not load or load.result()
+
+
+def run(folder, topology, workload, **more):
+    experiment = {"topology": topology, "workload": workload, **more}
+    summary = testbed.run(experiment, out=folder / "run").summary
+    assert summary["status"] == "succeeded", summary["errors"]
+    return summary
+
+
+def bound(folder):
+    topology = {"server": {"up": "10Mbit/s"}, "nodes": [{"name": "n", "count": 6, "delay": "5ms"}]}
+    workload = {"input": {"generate": "8MB"}, "maps": 12, "reduces": 6, "combine": False}
+    summary = run(folder, topology, workload, boinc={"transfers": "server", "buffer": 1})
+    least, took = 8 * summary["server_upload_bytes"] / 10e6, summary["turnaround_seconds"]
+    measured = f"{took:.1f} s, {took / least:.2f} times"
+    row("A job bound by the server's link", f"{least:.1f} s", measured, "1.15 times")
+
+
+def largest(folder):
+    workload = {"input": {"generate": "3MB"}, "maps": 75, "reduces": 4}
+    summary = run(folder, {"nodes": [HOME | {"count": 150}]}, workload, cpu_scale=0.008)
+    outcome = f"ready in {summary['setup_seconds']:.0f} s, {summary['fidelity']['verdict']}"
+    row("A large run that completes", "The paper: 50", f"150 nodes, {outcome}", "150 nodes")
+
+
+if __name__ == "__main__":
+    print("| Figure | Baseline | Measured | Target |\n|---|---|---|---|")
+    parts = {part.__name__: part for part in (start, links, bound, largest)}
+    for name in sys.argv[1:] or parts:
+        with TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))

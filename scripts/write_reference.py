@@ -1,0 +1,77 @@
+"""Writes docs/reference.md from the experiment's JSON Schema. A test holds the two together."""
+
+import json
+from pathlib import Path
+
+from testbed.experiment.faults import KINDS
+from testbed.experiment.json_schema import json_schema
+
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+HEAD = """# Reference
+
+Every key of the experiment file. [Experiments](experiments.md) gives the syntax and the units.
+`scripts/write_reference.py` generates this page from the schema.
+"""
+# Each section's heading, and the one that lists the keys that it shares.
+SECTIONS = {
+    "Topology": ("`topology`", None),
+    "Access": ("`topology.server`", None),
+    "NodeGroup": ("An entry of `topology.nodes`", "Access"),
+    "Trunk": ("An entry of `topology.links`", None),
+    "Job": ("`workload`: one job", None),
+    "JobList": ("`workload`: a list of jobs", None),
+    "ListedJob": ("An entry of `workload.jobs`", "Job"),
+    "Trace": ("`workload`: a trace", None),
+    "Generated": ("`workload.input`, generated", None),
+    "Cost": ("`workload.cost`", None),
+    "Model": ("`workload.model`", None),
+    "Phase": ("A phase of a modelled task", None),
+    "Boinc": ("`boinc`", None),
+    "Replicas": ("`boinc.replicas`", None),
+    "Scheduler": ("`scheduler`", None),
+    "Scaling": ("`scheduler.scaling`", None),
+    "Power": ("`power`", None),
+    "Fault": ("An entry of `faults`", None),
+    "When": ("A fault's `when`", None),
+    **{kind.__name__: (f"A `{name}` fault", "Fault") for name, kind in KINDS.items()},
+}
+TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
+
+
+def type_of(entry):
+    if choices := entry.get("anyOf"):
+        return ", ".join(dict.fromkeys(filter(None, map(type_of, choices))))
+    if words := entry.get("enum", [entry["const"]] if "const" in entry else None):
+        return ", ".join(f"`{word}`" for word in words)
+    kind = entry.get("title", entry.get("type", "object"))
+    if kind == "null" or isinstance(kind, list):
+        return ""
+    return "mapping" if kind == "object" else TYPES.get(kind, kind)
+
+
+def table(section, shared=()):
+    rows = []
+    for key, entry in section["properties"].items():
+        if key not in shared:
+            default = entry.get("default", {})
+            shown = "" if default in ({}, []) or isinstance(default, dict) else json.dumps(default)
+            shown = "required" if key in section.get("required", ()) else shown and f"`{shown}`"
+            cells = f"`{key}`", type_of(entry), shown.replace('"', ""), entry["description"]
+            rows.append(f"| {' | '.join(cells)} |\n")
+    return rows and f"| Key | Type | Default | Meaning |\n|---|---|---|---|\n{''.join(rows)}"
+
+
+def page():
+    schema = json_schema()
+    sections, parts = schema["$defs"], [HEAD, "## Top level\n", table(schema)]
+    del sections["JsonValue"]
+    assert sections.keys() == SECTIONS.keys(), sections.keys() ^ SECTIONS.keys()
+    for name, (heading, base) in SECTIONS.items():
+        if rows := table(sections[name], sections[base]["properties"] if base else ()):
+            above = [f"It also takes the keys of {SECTIONS[base][0].lower()}.\n"] if base else []
+            parts += [f"## {heading}\n", *above, rows]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,74 @@
+"""Whether the machine keeps up with a run. See docs/fidelity.md."""
+
+from typing import NamedTuple
+
+from testbed.events import Record
+
+TOLERANCE = 0.05  # of CPU time, of samples and of packets
+# Below these, a share says little.
+_LEAST_CPU_SECONDS, _LEAST_SAMPLES, _LEAST_PACKETS = 0.1, 5, 100
+_LEAST_MEMORY_BYTES, _MOST_SWAPPED_BYTES = 200_000_000, 20_000_000
+
+
+class Strain(NamedTuple):
+    """Totals since the nodes were ready."""
+
+    cpu_seconds: float
+    starved_cpu_seconds: float
+    samples: int
+    late_samples: int
+    packets: int  # in the delay line
+    late_packets: int
+    dropped_packets: int
+    least_free_bytes: int
+    swapped_bytes: int
+
+
+def reasons(strain: Strain) -> dict[str, str]:
+    """Why the run is distorted, with the mend, by kind. A faithful run has none."""
+    found, starved = {}, strain.starved_cpu_seconds
+    if share := _excess(starved, starved + strain.cpu_seconds, _LEAST_CPU_SECONDS):
+        found["cpu"] = (
+            f"Tasks waited for a core beyond their own limits, and lost {share:.0%} of their CPU "
+            "time. Stop other programs, or lower `cpu_scale`."
+        )
+    if share := _excess(strain.late_samples, strain.samples, _LEAST_SAMPLES):
+        found["meter"] = (
+            f"{share:.0%} of samples were late. Stop other programs, or use fewer nodes."
+        )
+    share = _excess(strain.late_packets, strain.packets, _LEAST_PACKETS)
+    if share or strain.dropped_packets:
+        found["packets"] = (
+            f"The machine held back {strain.late_packets / (strain.packets or 1):.0%} of packets "
+            f"beyond their delay, and dropped {strain.dropped_packets:,}. Lower the links' rates."
+        )
+    if strain.least_free_bytes < _LEAST_MEMORY_BYTES or strain.swapped_bytes > _MOST_SWAPPED_BYTES:
+        found["memory"] = (
+            f"Memory ran short: {strain.least_free_bytes / 1e6:,.0f} MB was left, and "
+            f"{strain.swapped_bytes / 1e6:,.0f} MB was read from swap. Use fewer nodes, or lower "
+            "`workload.memory`."
+        )
+    return found
+
+
+def _excess(part: float, whole: float, least: float) -> float:
+    return part / whole if part > max(least, TOLERANCE * whole) else 0.0
+
+
+class Verdict:
+    """Records each change in the verdict on the run so far, and at its end the measurements."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._standing: dict[str, str] = {}
+
+    def review(self, strain: Strain, final: bool) -> None:
+        found = reasons(strain)
+        for kind in sorted(self._standing.keys() - found.keys()):
+            self._record("machine_recovered", kind=kind)
+        for kind, reason in found.items():
+            if final or kind not in self._standing:
+                self._record("machine_strained", kind=kind, reason=reason)
+        self._standing = found
+        if final:
+            self._record("machine_measured", **strain._asdict())

@@ -1,0 +1,82 @@
+"""The experiment file's JSON Schema, for editors. Descriptions are the fields' docstrings."""
+
+import ast
+import inspect
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from testbed.experiment import faults
+from testbed.experiment.base import Section
+from testbed.experiment.schema import Experiment
+
+_TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+_FILE = {"properties": {"file": _TEXT, "topo": _TEXT}, "required": ["file"], "type": "object"}
+# The forms that are written out before a value is checked, which pydantic cannot know of.
+_SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
+    ("Experiment", "topology"): [_TEXT, _FILE],
+    ("Experiment", "scheduler"): [
+        _TEXT,
+        {"properties": {"name": {"pattern": r"\.py$"}}, "required": ["name"]},
+    ],
+    ("Boinc", "replicas"): [{"type": "integer"}],
+    ("Boinc", "poll"): [_TEXT],
+    ("Job", "input"): [_TEXT],
+    ("Fault", "when"): [_TEXT],
+    ("Partition", "groups"): [{"type": "array", "items": {"anyOf": [_TEXT, _TEXTS]}}],
+    ("LinkChange", "up"): [{"const": "unlimited"}],
+    ("LinkChange", "down"): [{"const": "unlimited"}],
+    **{
+        ("Model", stage): [_TEXT, {"type": ["array", "object"]}]
+        for stage in ("setup", "map", "reduce", "cleanup")
+    },
+}
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Experiment.model_json_schema(schema_generator=_Generator)
+    kinds = []
+    for name, kind in faults.KINDS.items():
+        fault = kind.model_json_schema(schema_generator=_Generator)
+        fault["properties"]["kind"]["const"] = name
+        schema["$defs"] |= fault.pop("$defs") | {kind.__name__: fault}
+        kinds.append({"$ref": f"#/$defs/{kind.__name__}"})
+    schema["properties"]["faults"]["items"] = {"anyOf": kinds}
+    return {"$schema": _Generator.schema_dialect, **schema}
+
+
+class _Generator(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        generated, section = super().model_schema(schema), schema["cls"]
+        for owner in (base for base in section.__mro__[::-1] if issubclass(base, Section)):
+            for name, description in _docstrings(owner).items():
+                field = section.model_fields[name]
+                entry = generated["properties"][key := field.alias or name]
+                entry.pop("default", None)
+                if short := _SHORT_FORMS.get((owner.__name__, name)):
+                    entry = generated["properties"][key] = {
+                        "anyOf": [*entry.get("anyOf", [entry]), *short]
+                    }
+                entry["description"] = description
+                if not (field.is_required() or field.default_factory or field.default is None):
+                    kind: Any = Annotated[field.annotation, *field.metadata, None]
+                    entry["default"] = TypeAdapter(kind).dump_python(field.default, mode="json")
+        return generated
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _docstrings(section: type[Section]) -> dict[str, str]:
+    """Pydantic can read these itself, but would do so at every start of the command."""
+    (definition,) = ast.parse(inspect.getsource(section)).body
+    assert isinstance(definition, ast.ClassDef)
+    found = {}
+    for pair in pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = " ".join(text.split())
+    return found

@@ -1,0 +1,20 @@
+"""The memory that emulating an experiment takes, estimated beforehand."""
+
+from testbed.experiment import Experiment
+from testbed.staging.planning import Staged
+
+# Measured, and rounded up: Ray's head with the conductor, an idle node, and a task's interpreter.
+_RUN_BYTES, _NODE_BYTES, _TASK_BYTES = 500_000_000, 25_000_000, 10_000_000
+_HELD_FOR_EACH_BYTE = 20  # what Python can make of a byte of input
+
+
+def memory_needed(experiment: Experiment, staged: Staged) -> int:
+    nodes, replicas = experiment.topology.clients, experiment.boinc.replicas
+    tasks, held = 0, 0
+    for plan in staged.plans:
+        tasks += max(plan.unit_count(stage) * count for stage, count in replicas)
+        if plan.id in staged.real:
+            size = sum(work.input.size for work in plan.stages["map"].works if work.input)
+            held = max(held, min(plan.memory, _HELD_FOR_EACH_BYTE * size))
+    at_once = min(tasks, sum(node.slots for node in nodes))
+    return _RUN_BYTES + _NODE_BYTES * (len(nodes) + 1) + at_once * (_TASK_BYTES + held)

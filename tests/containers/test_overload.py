@@ -1,0 +1,40 @@
+"""An overloaded run is flagged, and a quiet one is not."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from helpers import settings
+
+pytestmark = [pytest.mark.containers, pytest.mark.alone]
+
+CORES = os.cpu_count()
+
+
+def fidelity(testbed, share_of_the_machine):
+    nodes = [{"name": "n", "count": 2, "cores": CORES}]
+    workload = {"task_time": "3s", "maps": CORES}
+    job = settings(nodes, workload=workload, cpu_scale=share_of_the_machine / 2)
+    return testbed.run(job, simulate=False).summary["fidelity"]
+
+
+def test_a_quiet_run_is_faithful(testbed):
+    assert fidelity(testbed, 0.6)["verdict"] == "faithful"
+
+
+def test_the_same_run_beside_cpu_hogs_is_distorted(testbed):
+    with ExitStack() as stack:
+        for _ in range(2 * CORES):
+            command = [sys.executable, "-c", "while True: pass"]
+            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        found = fidelity(testbed, 0.6)
+    assert found["verdict"] == "distorted"
+    assert "waited for a core" in found["reasons"][0]
+
+
+def test_nodes_that_need_more_than_the_machine_has_are_distorted(testbed):
+    found = fidelity(testbed, 2)
+    assert found["verdict"] == "distorted"
+    assert found["measured"]["starved_cpu_seconds"] > 0.7 * found["measured"]["cpu_seconds"]

@@ -1,0 +1,49 @@
+"""The Python API, as a notebook uses it."""
+
+import asyncio
+import gc
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from helpers import settings
+
+import testbed
+
+
+def test_a_run_inside_a_notebooks_event_loop(tmp_path):
+    async def cell():
+        loop = asyncio.get_running_loop()
+        result = testbed.run("greenmap-small", simulate=True, out=tmp_path / "run")
+        assert asyncio.get_running_loop() is loop
+        return result
+
+    result = asyncio.run(cell())
+    assert result.summary["status"] == "succeeded"
+    assert len(result.events("job_finished")) == 4
+    assert result.samples["rack-1"].cpu_seconds[-1] > 0
+    assert testbed.Result(str(tmp_path / "run")).experiment == testbed.load("greenmap-small")
+
+
+def test_settings_change_a_loaded_experiment_and_may_come_from_numpy():
+    first = testbed.load("demo", {"name": "😀 'a': b", "cpu_scale": 1e-2})
+    second = testbed.load(first, {"topology.nodes.home.count": np.int64(3)})
+    assert (second.name, second.cpu_scale, len(second.topology.clients)) == ("😀 'a': b", 0.01, 3)
+    with pytest.raises(testbed.BadInput, match="Did you mean 'quorum'"):
+        testbed.load(first, {"boinc.qourum": 1})
+
+
+def own_state():
+    namespace = os.path.exists("/proc/self/ns") and os.readlink("/proc/self/ns/net")
+    threads = [each for each in threading.enumerate() if not each.daemon]
+    process = os.getcwd(), dict(os.environ), gc.get_threshold(), signal.getsignal(signal.SIGINT)
+    return namespace, threads, process
+
+
+@pytest.mark.parametrize("simulate", [True, pytest.param(False, marks=pytest.mark.containers)])
+def test_running_leaves_the_caller_as_it_was(tmp_path, simulate):
+    before = own_state()
+    assert testbed.run(settings(2), simulate=simulate, out=tmp_path / "run").output
+    assert own_state() == before

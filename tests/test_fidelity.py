@@ -1,0 +1,43 @@
+"""From measurements of the machine to a verdict."""
+
+import pytest
+from helpers import cli
+
+from testbed.emulation.fidelity import Strain, Verdict, reasons
+from testbed.results.tally import Tally
+
+QUIET = Strain(10, 0.4, 200, 9, 10_000, 400, 0, 4 * 10**9, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        ({}, []),
+        ({"starved_cpu_seconds": 0.6}, ["cpu"]),
+        ({"cpu_seconds": 0.1, "starved_cpu_seconds": 0.05}, []),
+        ({"late_samples": 11}, ["meter"]),
+        ({"late_packets": 600}, ["packets"]),
+        ({"dropped_packets": 1}, ["packets"]),
+        ({"least_free_bytes": 10**8}, ["memory"]),
+        ({"swapped_bytes": 10**8}, ["memory"]),
+    ],
+)
+def test_each_measurement_can_distort_a_run(change, kinds):
+    assert list(reasons(QUIET._replace(**change))) == kinds
+
+
+def test_the_verdict_is_on_the_whole_run():
+    tally = Tally()
+    verdict = Verdict(lambda event, **fields: tally.add({"time": 0, "event": event, **fields}))
+    verdict.review(QUIET._replace(cpu_seconds=1, late_samples=20), final=False)
+    assert list(tally.strains) == ["cpu", "meter"]
+    verdict.review(QUIET._replace(late_samples=100), final=True)
+    assert [reason[:3] for reason in tally.strains.values()] == ["50%"]
+
+
+def test_check_refuses_too_little_memory_and_warns_of_too_little_cpu():
+    many = "topology.nodes=[{name: n, count: 250, cores: 64}]", "workload.memory=100GB"
+    process = cli("check", "demo", *(f"--set={each}" for each in (*many, "workload.maps=20000")))
+    assert process.returncode == 3
+    assert "GB of memory" in process.stderr
+    assert "Warning: with every slot busy" in process.stdout

@@ -1,0 +1,39 @@
+"""A wheel and a git URL, installed afresh and used outside the checkout.
+
+`TESTBED_PYTHONS` lists the interpreters to try. By default it is this one.
+"""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import REPOSITORY
+
+pytestmark = pytest.mark.containers
+
+PYTHONS = os.environ.get("TESTBED_PYTHONS", sys.executable).split()
+CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+SMALL = "--set=workload.input={generate: 100kB}", "--set=topology=ring", "--set=workload.maps=2"
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_wheel_and_a_git_url(tmp_path, python):
+    def call(*command):
+        subprocess.run(command, cwd=tmp_path, env=CLEAN, check=True)
+
+    def use(name):
+        call("venv/bin/testbed", "init", f"{name}-starter")
+        call("venv/bin/testbed", "run", "demo", *SMALL, "--out", name)
+        assert json.loads((tmp_path / name / "summary.json").read_text())["output_checked"]
+        assert (tmp_path / name / "report.html").exists()
+
+    pip = "venv/bin/pip", "--quiet"
+    call(python, "-m", "venv", "venv")
+    call(*pip, "wheel", "--no-deps", REPOSITORY)
+    call(*pip, "install", "--no-compile", *tmp_path.glob("*.whl"))
+    use("wheel")
+    call(*pip, "uninstall", "--yes", "testbed")
+    call(*pip, "install", f"git+{REPOSITORY.as_uri()}")
+    use("git")
