@@ -1,0 +1,64 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import REPOSITORY, settings
+from ruamel.yaml import YAML
+
+DOCS = REPOSITORY / "docs"
+HOMES = [{"name": "home", "count": 8}]
+
+
+def blocks(page, language):
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert found, f"{page} has no {language} example"
+    return found
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(REPOSITORY / "scripts" / "write_reference.py")
+    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")
+
+
+def test_the_tutorial(tmp_path):
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "".join(blocks("tutorial", "sh"))
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | path, check=True)
+    for made in "first/report.html", "comparison.html", "study/results.csv":
+        assert (tmp_path / made).exists()
+
+
+@pytest.mark.parametrize("page", ["experiments", "topologies", "faults", "policies"])
+def test_each_example_of_settings_runs(testbed, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    Path("picky.py").write_text(blocks("policies", "python")[0])
+    for block in blocks(page, "yaml"):
+        usual = settings(HOMES, workload={"task_time": "5s", "reduces": 2})
+        testbed.run(usual | YAML(typ="safe").load(block))
+
+
+def test_the_fault_test(testbed):
+    exec(blocks("faults", "python")[0], names := {})
+    names["test_the_demo_survives_a_liar"](testbed)
+
+
+def test_the_python_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("python", "python")[0], {})
+    assert capsys.readouterr().out.endswith(" 100\n")
+
+
+@pytest.mark.parametrize("page", [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name)
+def test_links(page):
+    for file, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        assert (target := page.parent / (file or page.name)).exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
