@@ -55,7 +55,9 @@ def test_the_python_example(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.endswith(" 100\n")
 
 
-@pytest.mark.parametrize("page", [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
+)
 def test_links(page):
     for file, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
         assert (target := page.parent / (file or page.name)).exists()
