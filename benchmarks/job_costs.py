@@ -1,5 +1,6 @@
 """Prints `workloads/costs.yaml`, measuring the bundled jobs as `testbed check` does a user's."""
 
+import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -23,12 +24,13 @@ def measure(job, combine):
         return dict(measure_cost(plan, Disk(Path(folder))))
 
 
+jobs = sys.argv[1:] or bundled.JOBS
 variants = {"combined": True, "plain": False}
-cases = [(job, combine) for job in bundled.JOBS for combine in variants.values()]
+cases = [(job, combine) for job in jobs for combine in variants.values()]
 rounds = [{case: measure(*case) for case in cases} for _ in range(ROUNDS)]
 print("# The CPU time of the bundled jobs, with and without their combiners, for the twin.")
 print("# Medians from benchmarks/job_costs.py, on generated text in splits of 500 kB.")
-for job in bundled.JOBS:
+for job in jobs:
     print(f"{job}:")
     for variant, combine in variants.items():
         middle = {key: median(r[job, combine][key] for r in rounds) for key in Cost.model_fields}

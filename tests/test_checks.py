@@ -30,7 +30,9 @@ def judge(tmp_path, job, text, output):
         ("a\t2.0\nb\t1\n", False),
     ],
 )
-def test_output_is_compared_with_a_sequential_run(tmp_path, output, right):
+@pytest.mark.parametrize("pile_bytes", [1, 10**6])
+def test_output_is_compared_with_a_sequential_run(tmp_path, monkeypatch, output, right, pile_bytes):
+    monkeypatch.setattr(checks, "_PILE_BYTES", pile_bytes)
     assert judge(tmp_path, bundled.JOBS["wordcount"], "a b a\n", output) is right
 
 

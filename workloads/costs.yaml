@@ -7,8 +7,8 @@ inverted-index:
   combined: {start: 35.2ms, map: 603ms/MB, reduce: 165ms/MB}
   plain: {start: 35.9ms, map: 419ms/MB, reduce: 106ms/MB}
 monte-carlo:
-  combined: {start: 37.6ms, map: 9.91s/MB, reduce: 69.7s/MB}
-  plain: {start: 39.2ms, map: 10.6s/MB, reduce: 79ms/MB}
+  combined: {start: 42.8ms, map: 10.3s/MB, reduce: 0ms/MB}
+  plain: {start: 38.6ms, map: 10.3s/MB, reduce: 32.7ms/MB}
 wordcount:
   combined: {start: 38.8ms, map: 139ms/MB, reduce: 398ms/MB}
   plain: {start: 35.5ms, map: 104ms/MB, reduce: 79ms/MB}

@@ -63,6 +63,7 @@ def _unpack(read: Callable[[str], bytes], files: list[str], home: str) -> None:
 
 
 def _run(entry: str | tuple[str, str], stage: str, folder: str, options: dict[str, Any]) -> None:
+    # Each task imports only what it needs.
     if stage == "reference":
         from testbed.mapreduce import sequential
     job: object

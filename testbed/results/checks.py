@@ -2,21 +2,24 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from testbed.mapreduce.program import build_program, run_program, stderr_of
+from testbed.mapreduce.shuffling import partition
 from testbed.results.audit import Check
 from testbed.results.samples import Series
 from testbed.results.tally import Tally
 from testbed.staging import RealJob
 
 OUTPUT = "output_equals_sequential_run"
+_PILE_BYTES, _MOST_PILES = 20_000_000, 200
 
 
-def output_is_right(job: RealJob, parts: Iterable[Path]) -> Check:
+def output_is_right(job: RealJob, parts: list[Path]) -> Check:
     name = OUTPUT
     settings = job.settings
     # It does the work of all the tasks, so it has the time of them all.
@@ -29,15 +32,24 @@ def output_is_right(job: RealJob, parts: Iterable[Path]) -> Check:
         (folder / "in_0").hardlink_to(job.text)
         if run_program(program, folder) or not reference.exists():
             return Check(name, False, f"the sequential run failed:\n{stderr_of(folder)}")
-        expected, printed = _sorted_lines([reference]), stderr_of(folder)
-    for wanted, found in zip_longest(expected, _sorted_lines(parts), fillvalue=b""):
-        if wanted != found and not _equal_but_for_rounding(wanted, found):
-            detail = (
-                f"expected {_shown(wanted)} and found {_shown(found)}. Nodes lie, or the job's "
-                "output changes from run to run, or with its splits or its combiner."
-            )
-            return Check(name, False, detail + f" It printed:\n{printed[-1000:]}" * bool(printed))
-    return Check(name, True, f"all {len(expected):,} lines match a sequential run")
+        lines = 0
+        size = max(reference.stat().st_size, sum(part.stat().st_size for part in parts))
+        piles = min(_MOST_PILES, 1 + size // _PILE_BYTES)
+        expected = _in_order([reference], piles, folder / "expected")
+        for wanted, found in zip_longest(expected, _in_order(parts, piles, folder / "found")):
+            if wanted != found and not (
+                wanted and found and _equal_but_for_rounding(wanted, found)
+            ):
+                break
+            lines += 1  # noqa: SIM113
+        else:
+            return Check(name, True, f"all {lines:,} lines match a sequential run")
+        printed = stderr_of(folder)[-1000:]
+    detail = (
+        f"expected {_shown(wanted)} and found {_shown(found)}. Nodes lie, or the job's "
+        "output changes from run to run, or with its splits or its combiner."
+    )
+    return Check(name, False, detail + f" It printed:\n{printed}" * bool(printed))
 
 
 def links_carried_the_files(tally: Tally, series: Mapping[str, Series]) -> Check:
@@ -56,12 +68,24 @@ def links_carried_the_files(tally: Tally, series: Mapping[str, Series]) -> Check
     return Check(name, True, f"links counted {carried:,} bytes for {payload:,} bytes of files")
 
 
-def _shown(line: bytes) -> str:
-    return repr(line[:100].decode(errors="replace")) if line else "no line"
+def _shown(line: bytes | None) -> str:
+    return repr(line[:-1][:100].decode(errors="replace")) if line else "no line"
 
 
-def _sorted_lines(paths: Iterable[Path]) -> list[bytes]:
-    return sorted(line for path in paths for line in path.read_bytes().split(b"\n")[:-1])
+def _in_order(paths: list[Path], piles: int, folder: Path) -> Iterator[bytes]:
+    """Lines in an order that depends on them alone. Only one pile is in memory at a time."""
+    folder.mkdir()
+    names = [folder / str(number) for number in range(piles)]
+    with ExitStack() as stack:
+        files = [stack.enter_context(name.open("wb")) for name in names]
+        for path in paths:
+            with path.open("rb") as lines:
+                for line in lines:
+                    files[partition(line.partition(b"\t")[0], piles)].write(line)
+    for name in names:
+        with name.open("rb") as lines:
+            pile = sorted(lines)
+        yield from pile
 
 
 def _equal_but_for_rounding(wanted: bytes, found: bytes) -> bool:

@@ -23,6 +23,7 @@ Source = Literal["given", "bundled", "guessed"]
 # A sample grows until it takes long enough to time, so a heavy job is given a small one.
 _SAMPLE_BYTES, _ENOUGH_SECONDS = (2_000, 20_000, 200_000, 2_000_000), 0.4
 _REPEATS, _REPEAT_BELOW_SECONDS = 7, 2.0
+_FEW_BYTES = 10_000
 
 
 def cost_of(job: Job) -> tuple[Cost, Source]:
@@ -48,7 +49,9 @@ def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
     for name, program in programs.items():
         size = sum(map(len, sample))
         seconds, sample = _time(program, sample)
-        cost[name] = max(0, seconds - start) / max(1, size)
+        # Divided by a few bytes of input, mere noise would become an enormous cost.
+        if size > _FEW_BYTES or seconds > 2 * start:
+            cost[name] = max(0, seconds - start) / max(1, size)
     return Cost.model_construct(None, **{key: float(f"{value:.3g}") for key, value in cost.items()})
 
 
