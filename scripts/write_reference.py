@@ -22,6 +22,7 @@ SECTIONS = {
     "JobList": ("`workload`: a list of jobs", None),
     "ListedJob": ("An entry of `workload.jobs`", "Job"),
     "Trace": ("`workload`: a trace", None),
+    "Commands": ("`workload.job`, as commands", None),
     "Generated": ("`workload.input`, generated", None),
     "Cost": ("`workload.cost`", None),
     "Model": ("`workload.model`", None),

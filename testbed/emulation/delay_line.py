@@ -27,6 +27,7 @@ _CONFIG_COMMAND, _CONFIG_COPY, _CONFIG_LENGTH = 1, 2, 3
 _BIND, _COPY_METADATA, _VERDICT_ATTRIBUTE = 1, 1, 2
 _DROP, _ACCEPT = 0, 1
 _LATE_SECONDS = 0.002
+_SLOWEST_WAKING_SECONDS = 0.0002  # anything longer is a stall, which must not be made up for
 # After two headers, a forwarded packet's attributes begin with its id and its two interfaces.
 _ID_AND_INTERFACES = struct.Struct("!24xI8xI4xI")
 
@@ -79,12 +80,18 @@ def main() -> None:
     held: list[tuple[float, int]] = []  # when each packet is due
     last_due: dict[tuple[int, int], float] = {}
     passed = late = 0
+    # A packet waits for us to wake twice, when it arrives and when it is due, and along a path of
+    # routers that adds up. So we time our waking, and take both off its delay.
+    waking = 0.0
     with suppress(OSError):  # a late wake-up here is a wrong delay
         os.nice(-20)
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     while True:
         pause = max(0, held[0][0] - monotonic()) if held else None
-        if sys.stdin in select.select([queue.socket, sys.stdin], [], [], pause)[0]:
+        readable = select.select([queue.socket, sys.stdin], [], [], pause)[0]
+        if pause and not readable:
+            waking += (min(monotonic() - held[0][0], _SLOWEST_WAKING_SECONDS) - waking) / 4
+        if sys.stdin in readable:
             if not (line := sys.stdin.readline()):
                 return
             for interface, towards_router, away, seed in json.loads(line):
@@ -99,7 +106,7 @@ def main() -> None:
                 queue.decide(_DROP, [packet])
                 continue
             # Jitter does not reorder the packets of one path, just as a queue would not.
-            due = max(now + first + second, last_due.get((source, target), 0))
+            due = max(now + first + second - 2 * waking, last_due.get((source, target), 0))
             last_due[source, target] = due
             heapq.heappush(held, (due, packet))
         now, ready = monotonic(), list[int]()
