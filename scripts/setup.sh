@@ -38,6 +38,7 @@ install_without_service() {
         echo "You have a $1 service of your own, so that package is left out. Put $2 on PATH."
         return 0
     fi
+    $sudo true || { echo "Without root, $1 is left out."; return 0; }
     # While it is masked, it cannot start even for a moment.
     $sudo systemctl mask --runtime "$1.service" >/dev/null 2>&1 || true
     trap "retire_service $1; exit 130" HUP INT TERM
@@ -68,8 +69,8 @@ if command -v apt-get >/dev/null; then
     if command -v docker >/dev/null; then
         apt_install $EMULATION_PACKAGES || echo "They could not be installed; see \`testbed doctor\`."
     fi
-    find_python >/dev/null || apt_install python3-venv
-    find_python >/dev/null || apt_install python3.11-venv
+    find_python >/dev/null || apt_install python3-venv || true
+    find_python >/dev/null || apt_install python3.11-venv || true
     install_without_service prometheus prometheus
     if [ "${1:-}" = --tests ]; then
         install_without_service boinc-client boinc

@@ -11,6 +11,7 @@ from testbed import running
 from testbed.errors import BadInput, CannotEmulate
 from testbed.events import Event, read_events
 from testbed.experiment import Experiment, load_experiment
+from testbed.experiment.loading import as_json
 from testbed.results.folder import RunFolder
 from testbed.results.samples import Series, read_series
 
@@ -51,10 +52,9 @@ class Result:
 def load(experiment: Source, settings: Mapping[str, Any] | None = None) -> Experiment:
     """From a file, a bundled name, or what a file would hold. `settings` are as for `--set`."""
     if isinstance(experiment, Experiment):
-        experiment = experiment.model_dump(mode="json", exclude_none=True, by_alias=True)
-    changes = (settings or {}).items()
-    written = [f"{key}={json.dumps(v, default=_plain, ensure_ascii=False)}" for key, v in changes]
-    return load_experiment(experiment, written)
+        experiment = experiment.as_written(defaults=False)  # some follow from other keys
+    changes = [f"{key}={as_json(value)}" for key, value in (settings or {}).items()]
+    return load_experiment(experiment, changes)
 
 
 def run(
@@ -70,8 +70,3 @@ def run(
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt
     return Result(folder.path)
-
-
-def _plain(value: Any) -> Any:
-    """Notebooks pass paths and NumPy's numbers."""
-    return value.item() if hasattr(value, "item") else os.fspath(value)

@@ -20,5 +20,5 @@ def first_sentence(file: Path) -> str:
 
 STARTER = ROOT / "starter"
 EXPERIMENTS = _by_name("experiments", "*.yaml")
-TOPOLOGIES = _by_name("topologies", "*.*")
+TOPOLOGIES = _by_name("topologies", "[!.]*.*")
 JOBS = _by_name("workloads", "*.py")

@@ -61,8 +61,9 @@ def read_table(path: Path, first_number: int = 0) -> Table:
     start = next((n for n, row in enumerate(rows) if _is_data(row.cells[first_number:])), len(rows))
     header, rows = rows[start - 1].cells if start else [], rows[start:]
     marked = (c for row in rows for c in row.cells if _NUMBER.fullmatch(c) and re.search("[.,]", c))
-    # The first that could not be a thousands separator tells.
-    telling = next((cell for cell in marked if not re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)), ".")
+    # The first that could not be a thousands separator tells. So does a semicolon between cells.
+    usual = "," if separator == ";" else "."
+    telling = next((c for c in marked if not re.fullmatch(r"[1-9]\d{0,2},\d{3}", c)), usual)
     return Table(path, header, rows, "," if "," in telling else ".")
 
 

@@ -32,3 +32,12 @@ def test_a_run_folder_is_never_overwritten(tmp_path):
 def test_help_loads_nothing_heavy():
     script = "import sys, testbed.cli; print({'numpy', 'pydantic', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid(), reason="only root gives files away")
+@pytest.mark.parametrize("command", [["run"], ["sweep", "--vary=boinc.buffer=1", "--out=runs/a/b"]])
+def test_under_sudo_all_that_is_made_belongs_to_the_user(tmp_path, command):
+    sudo = os.environ | {"SUDO_UID": "4321", "SUDO_GID": "4321"}
+    assert cli(*command, "greenmap-small", "--simulate", cwd=tmp_path, env=sudo).returncode == 0
+    assert {path.stat().st_uid for path in tmp_path.rglob("*")} == {4321}
+    assert tmp_path.stat().st_uid == 0

@@ -168,3 +168,25 @@ def test_check_prints_an_experiment_and_what_it_needs(load):
     checked = cli("check", "demo", "--set", "workload.input={generate: 1kB}")
     assert "9 containers" in checked.stdout
     assert load(checked.stdout).workload.maps == 16
+
+
+@pytest.mark.parametrize("text", ["007", "1.10", "1e3", "0x10", "2024-05-01"])
+def test_text_that_looks_like_a_number_keeps_its_form(load, text):
+    mine = load(CLEAN.replace("slow", text), f"name={text}", f"workload.parameters.X={text}")
+    for each in mine, load(dump_experiment(mine)):
+        assert {each.name, each.topology.nodes[1].name, each.workload.parameters["X"]} == {text}
+
+
+def test_a_policys_options_stay_numbers(load, tmp_path):
+    (tmp_path / "mine.py").touch()
+    options = load(CLEAN + "scheduler: {name: mine.py, a: 0.50, b: [07]}").scheduler.options
+    assert repr(options) == "{'a': 0.5, 'b': [7]}"
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [("topology.file=ring", "Set it whole"), ("scheduler.options={a: 1}", "policy of your own")],
+)
+def test_a_setting_that_would_be_ignored_is_refused(load, setting, words):
+    with pytest.raises(BadInput, match=words):
+        load(CLEAN, setting)

@@ -35,5 +35,9 @@ def test_a_wheel_and_a_git_url(tmp_path, python):
     call(*pip, "install", "--no-compile", *tmp_path.glob("*.whl"))
     use("wheel")
     call(*pip, "uninstall", "--yes", "testbed")
-    call(*pip, "install", f"git+{REPOSITORY.as_uri()}")
+    git = "git", "--git-dir=copy.git", f"--work-tree={REPOSITORY}"  # with what is not committed
+    call(*git, "init", "--quiet")
+    call(*git, "add", "--all")
+    call(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "--quiet", "--message=Copy")
+    call(*pip, "install", f"git+{(tmp_path / 'copy.git').as_uri()}")
     use("git")

@@ -38,6 +38,8 @@ def figures(tmp_path):
         CLEAN.replace("3,3,3,3,3\n", "2.1,3,3,3,3\n2.15,3,3,3,3\n"),
         CLEAN.replace("time,a,b,c,d\n", ""),
         CLEAN.replace("a,b,c,d", "1,2,3,4"),
+        "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+        CLEAN.replace(",", ";").replace(".8", ",800").replace(".5", ",500"),
         "".join(f",{line},\n" for line in CLEAN.splitlines()),
         CLEAN.replace("4.8", '"4,8"').replace("2.8", '"2,8"').replace("5.5", '"5,5"'),
     ],
@@ -59,6 +61,8 @@ def test_a_meters_file_as_people_save_it(figures, text):
         ("1,5.5", "1,nan", ":3: the current of a 'nan' is not a number"),
         ("1,5.5", '"1,000",5.5', ":3: the time '1,000' is ambiguous"),
         ("time,a", "time,a (mA)", ": the column 'a .mA.' is not in seconds or amperes"),
+        ("time,a", "Time (Minutes),a", ": the column 'Time .Minutes.' is not in seconds"),
+        ("time,a", "sample,Time", ": the column 'Time' is a time"),
     ],
 )
 def test_a_bad_reading_is_named_with_its_line(figures, old, new, words):
@@ -81,3 +85,5 @@ def test_a_stored_run_gives_its_own_figures_or_those_of_another_model(tmp_path):
     assert json.loads(other.stdout)["stack_loss_watts"] == pytest.approx(2.70, rel=1e-3)
     assert cli("power", result.folder, "--set", "seed=2").returncode == 2
     assert "not a finished run's folder" in cli("power", tmp_path).stderr
+    (result.folder / "events.jsonl").write_text("{\n")
+    assert "events.jsonl is damaged" in cli("power", result.folder).stderr

@@ -46,7 +46,7 @@ def init(
     with exit_statuses():
         from testbed.experiment.json_schema import json_schema
 
-        files = {path.name: path.read_bytes() for path in sorted(bundled.STARTER.glob("*.*"))}
+        files = {path.name: path.read_bytes() for path in sorted(bundled.STARTER.glob("[!.]*.*"))}
         files["experiment.schema.json"] = json.dumps(json_schema(), indent=1).encode()
         if taken := [name for name in files if (folder / name).exists()]:
             raise BadInput(f"{folder / taken[0]} already exists. Give another folder.")

@@ -61,12 +61,11 @@ def run(
 
 def _draw(folder: Path) -> None:
     """Whatever goes wrong here, the run's result and its exit status stand."""
-    from testbed.cli.text import table
+    from testbed.cli.text import nearby, table
     from testbed.report import write_report
 
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     try:
-        print(table([("report", str(write_report(shown)))]))
+        print(table([("report", str(write_report(nearby(folder))))]))
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         print(

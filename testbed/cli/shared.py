@@ -44,5 +44,8 @@ def exit_statuses() -> Iterator[None]:
     except (JobFailed, BadInput, CannotEmulate) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(ERROR_STATUS[type(error)]) from None
+    except PermissionError as error:
+        print(f"error: {error.filename}: {error.strerror}. Use another path.", file=sys.stderr)
+        raise typer.Exit(ERROR_STATUS[BadInput]) from None
     except KeyboardInterrupt:
         raise typer.Exit(EXIT_STATUS["interrupted"]) from None

@@ -9,51 +9,40 @@ from pathlib import Path
 from typing import NoReturn, Self
 
 import typer
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
+from testbed.cli.status_line import StatusLine
 from testbed.studies.outcomes import Table
 from testbed.studies.performing import Watcher
 from testbed.studies.plan import Run
 from testbed.studies.publishing import PAGE, Findings
 
-_LOG_EVERY_SECONDS = 5
 _MAX_ROWS = 60
 _EMULATED_SECONDS = 30  # a guess, until one such run has ended
 
 
-class StudyProgress(Watcher):
-    """On standard error: one line that changes on a terminal, a few lines in a log."""
-
+class StudyProgress(StatusLine, Watcher):
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        super().__init__()
         self._done = self._total = self._failed = 0
         # By whether runs are simulated, since the two kinds differ so much in length.
         self._left: Counter[bool] = Counter()
         self._ended: Counter[bool] = Counter()
         self._spent = {True: 0.0, False: 0.0}
-        self._last = self._logged = 0.0
+        self._last = 0.0
 
-    def __enter__(self) -> Self:
-        if self._console.is_terminal:
-            self._live.start()
-        return self
-
-    def __exit__(self, error: object, *_: object) -> None:
-        self._live.stop()
+    def __exit__(self, error: object = None, *_: object) -> None:
+        super().__exit__()
         if error is KeyboardInterrupt and self._total:
             print(f"Stopped at {self._count}. The same command resumes.", file=sys.stderr)
 
     def warn(self, text: str) -> None:
-        self._console.print(f"Warning: {text}")
+        self.note(f"Warning: {text}")
 
     def began(self, left: Sequence[Run], done: int) -> None:
         self._done, self._total = done, done + len(left)
         self._left.update(run.simulate for run in left)
-        self._last = self._logged = time.monotonic()
-        self._console.print(f"{len(left):,} to run" + f", {done:,} done before" * bool(done))
+        self._last = time.monotonic()
+        self.note(f"{len(left):,} to run" + f", {done:,} done before" * bool(done))
 
     def ended(self, run: Run, status: str) -> None:
         now = time.monotonic()
@@ -66,12 +55,7 @@ class StudyProgress(Watcher):
         pace = {kind: self._spent[kind] / count for kind, count in self._ended.items()}
         left = sum(count * pace.get(kind, _EMULATED_SECONDS) for kind, count in self._left.items())
         failed = f", {self._failed} failed" * bool(self._failed)
-        line = f"{self._count}{failed}; about {timedelta(seconds=round(left))} left"
-        if self._console.is_terminal:
-            self._live.update(Text(line), refresh=True)
-        elif now >= self._logged + _LOG_EVERY_SECONDS:
-            self._logged = now
-            self._console.print(line)
+        self.show(f"{self._count}{failed}; about {timedelta(seconds=round(left))} left")
 
     @property
     def _count(self) -> str:

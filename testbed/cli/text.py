@@ -15,10 +15,7 @@ from testbed.staging import Staged
 from testbed.staging.advice import advice
 from testbed.staging.costs import cost_of, measure_cost
 from testbed.staging.needs import memory_needed
-
-
-def size(count: int) -> str:
-    return decimal(count)
+from testbed.words import count, size
 
 
 def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
@@ -48,9 +45,8 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
         rows.append(("output", "not checked: a modelled job has no data"))
     if any(cost["source"] == "guessed" for cost in summary["costs"]):
         rows.append(("times", "are guesses: run `testbed check` for the job's `cost`"))
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    rows.append(("run folder", str(shown)))
-    title = f"{summary['name']}: {summary['status']} ({summary['mode']}, {_count(nodes, 'node')})"
+    rows.append(("run folder", str(nearby(folder))))
+    title = f"{summary['name']}: {summary['status']} ({summary['mode']}, {count(nodes, 'node')})"
     return f"{title}\n{table(rows)}"
 
 
@@ -59,7 +55,7 @@ def power_rows(
 ) -> list[tuple[str, str]]:
     rows = []
     if power["stacks"]:
-        stacks = f"{_count(power['stacks'], 'stack')} of {model.stack_size}"
+        stacks = f"{count(power['stacks'], 'stack')} of {model.stack_size}"
         if power["mean_stacks_on"] < 0.999 * power["stacks"]:
             stacks += f" ({power['mean_stacks_on']:.1f} on)"
         drawn = f"{power['server_watts']:.1f} W in {stacks}, {power['energy_joules']:,.0f} J in all"
@@ -79,6 +75,10 @@ def power_rows(
     return rows
 
 
+def nearby(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def table(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"  {label:<13} {text}" for label, text in rows)
 
@@ -93,8 +93,8 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
     if rows or summary["reissues"] or summary["server_fallbacks"]:
         share = summary["wasted_cpu_seconds"] / (summary["cpu_seconds"] or 1)
         counts = (
-            _count(summary["reissues"], "reissue"),
-            _count(summary["server_fallbacks"], "fallback"),
+            count(summary["reissues"], "reissue"),
+            count(summary["server_fallbacks"], "fallback"),
         )
         rows.append(
             ("recovery", f"{counts[0]}, {counts[1]} to the server, {share:.0%} of CPU wasted")
@@ -130,7 +130,7 @@ def needs_text(experiment: Experiment, staged: Staged) -> str:
     )
     inputs = [work.input for plan in plans for work in plan.stages["map"].works if work.input]
     lines = [
-        f"It is valid: {_count(len(plans), 'job')}, {_count(tasks, 'task')}, "
+        f"It is valid: {count(len(plans), 'job')}, {count(tasks, 'task')}, "
         f"{size(sum(file.size for file in inputs))} of input.",
         f"Emulating it needs root, Docker and Mininet, for {len(nodes) + 1} containers.",
         f"With every slot busy it uses {experiment.real_cores:g} real cores.",
@@ -147,7 +147,3 @@ def cost_lines(staged: Staged, disk: Path) -> Iterator[str]:
             cost = measure_cost(plan, Disk(disk)).model_dump()
             yield f"# For --simulate, paste this line beside `job:` for {job.settings.label}:"
             yield f"#   cost: {{{', '.join(f'{key}: {value}' for key, value in cost.items())}}}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -27,7 +27,7 @@ _CONFIG_COMMAND, _CONFIG_COPY, _CONFIG_LENGTH = 1, 2, 3
 _BIND, _COPY_METADATA, _VERDICT_ATTRIBUTE = 1, 1, 2
 _DROP, _ACCEPT = 0, 1
 _LATE_SECONDS = 0.002
-_SLOWEST_WAKING_SECONDS = 0.0002  # anything longer is a stall, which must not be made up for
+_SLOWEST_WAKING_SECONDS = 0.0003  # anything longer is a stall, which must not be made up for
 # After two headers, a forwarded packet's attributes begin with its id and its two interfaces.
 _ID_AND_INTERFACES = struct.Struct("!24xI8xI4xI")
 
@@ -89,8 +89,6 @@ def main() -> None:
     while True:
         pause = max(0, held[0][0] - monotonic()) if held else None
         readable = select.select([queue.socket, sys.stdin], [], [], pause)[0]
-        if pause and not readable:
-            waking += (min(monotonic() - held[0][0], _SLOWEST_WAKING_SECONDS) - waking) / 4
         if sys.stdin in readable:
             if not (line := sys.stdin.readline()):
                 return
@@ -115,6 +113,8 @@ def main() -> None:
             ready.append(packet)
             passed, late = passed + 1, late + (now - due > _LATE_SECONDS)
         if ready:
+            if pause and not readable:
+                waking += (min(monotonic() - due, _SLOWEST_WAKING_SECONDS) - waking) / 4
             queue.decide(_ACCEPT, ready)
 
 

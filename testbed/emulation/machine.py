@@ -23,6 +23,7 @@ _PACKAGES = {
     "nsenter": "util-linux",
     "flock": "util-linux",
 }
+_DESKTOP = "Docker Desktop keeps its containers' networks and CPU limits in a VM, out of reach"
 # Debian keeps these off an ordinary user's path.
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -35,7 +36,8 @@ class Finding(NamedTuple):
 
 def examine() -> Iterator[Finding]:
     if sys.platform != "linux":
-        yield Finding("system", f"{sys.platform} is not Linux", "Use a Linux machine or VM.")
+        mend = f"{_DESKTOP}, so it is no help. Use a Linux machine or VM"
+        yield Finding("system", f"{sys.platform} is not Linux", f"{mend}.")
         return
     yield Finding("system", f"Linux {os.uname().release}, {os.cpu_count()} cores")
     is_root = os.geteuid() == 0
@@ -46,19 +48,22 @@ def examine() -> Iterator[Finding]:
         yield _kernel()
 
 
-def require_emulation(experiment: Experiment | None = None) -> None:
+def require_emulation(*experiments: Experiment) -> None:
     findings = [finding for finding in examine() if finding.mend]
-    if experiment and (count := len(experiment.topology.clients)) > MAX_NODES:
-        findings.append(Finding("nodes", f"{count} is too many", f"Use at most {MAX_NODES}."))
-    if experiment and (count := len(experiment.topology.routers)) > MAX_ROUTERS:
-        findings.append(Finding("routers", f"{count} is too many", f"Use at most {MAX_ROUTERS}."))
-    stock = experiment and any(node.client == "stock" for node in experiment.topology.clients)
+    topologies = [experiment.topology for experiment in experiments]
+    for subject, count, most in (
+        ("nodes", max((len(each.clients) for each in topologies), default=0), MAX_NODES),
+        ("routers", max((len(each.routers) for each in topologies), default=0), MAX_ROUTERS),
+    ):
+        if count > most:
+            findings.append(Finding(subject, f"{count} is too many", f"Use at most {most}."))
+    stock = any(node.client == "stock" for each in topologies for node in each.clients)
     if stock and not os.path.exists(STOCK_CLIENT):
         mend = "apt-get install --no-install-recommends boinc-client"
         findings.append(Finding("programs", "the stock BOINC client is missing", f"Run: {mend}"))
     if findings:
         lines = [f"  {subject}: {state}. {mend}" for subject, state, mend in findings]
-        twin = ["Or add --simulate, which needs none of this."] if experiment else []
+        twin = ["Or add --simulate, which needs none of this."] if experiments else []
         raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines, *twin]))
 
 
@@ -89,9 +94,11 @@ def _docker() -> Finding:
     except (docker.errors.DockerException, OSError):
         mend = "Install Docker (apt-get install docker.io), start it (systemctl start docker)"
         return Finding("docker", "cannot reach the Docker engine", f"{mend} and run as root.")
+    if info["OperatingSystem"] == "Docker Desktop":
+        return Finding("docker", _DESKTOP, "Install Docker Engine in this system instead.")
     isolated = any(mode in str(info["SecurityOptions"]) for mode in ("rootless", "userns"))
     if isolated or info["KernelVersion"] != os.uname().release:
-        state = "the engine is rootless, remaps users, or runs in a VM as Docker Desktop does"
+        state = "the engine is rootless, remaps users, or runs in a VM"
         return Finding("docker", state, "Use an ordinary Docker Engine on this kernel.")
     return Finding("docker", f"{info['ServerVersion']}, cgroup v{info.get('CgroupVersion', 1)}")
 
@@ -101,7 +108,7 @@ def _programs() -> Finding:
     if not missing:
         return Finding("programs", "Mininet, iproute2 and iptables are installed")
     packages = " ".join(dict.fromkeys(_PACKAGES[name] for name in missing))
-    mend = f"Run `make setup`, or: apt-get install --no-install-recommends {packages}"
+    mend = f"Run: apt-get install --no-install-recommends {packages}"
     return Finding("programs", f"missing {', '.join(missing)}", mend)
 
 

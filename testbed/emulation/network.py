@@ -64,7 +64,7 @@ class Network:
         self._lives = count()
         self._changeable = any(isinstance(fault, LinkChange) for fault in experiment.faults)
         self._routers = {
-            name: Router(number, self._mininet.addHost(f"r{number}"), self._needs_delay_line(name))
+            name: Router(number, self._mininet.addHost(f"r{number}"), self._delayed_ports(name))
             for number, name in enumerate(self._topology.routers)
         }
         self._drops_before = _backlog_drops()
@@ -171,10 +171,15 @@ class Network:
         passed, late, dropped = map(sum, zip(*each, strict=True))
         return passed, late, dropped + _backlog_drops() - self._drops_before
 
-    def _needs_delay_line(self, router: str) -> bool:
-        links = [node.up for node in self._topology.everyone if node.router == router]
-        links += [link for (near, _), link in self._topology.trunks.items() if near == router]
-        return not self._netem and (self._changeable or any(map(shaping.is_impaired, links)))
+    def _delayed_ports(self, router: str) -> str | None:
+        """As few as can be, since a delay line holds up even a packet that it should not."""
+        access = [node.up for node in self._topology.everyone if node.router == router]
+        trunks = [link for (near, _), link in self._topology.trunks.items() if near == router]
+        if self._netem:
+            return None
+        if self._changeable or any(map(shaping.is_impaired, access)):
+            return "+"
+        return "to-+" if any(map(shaping.is_impaired, trunks)) else None
 
     def _join_routers(self) -> None:
         """A router's port `to-N` leads to router N. Each shapes what it sends."""

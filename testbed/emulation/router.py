@@ -16,23 +16,20 @@ from testbed.experiment.links import Link
 
 
 class Router:
-    def __init__(self, number: int, host: Host, needs_delay_line: bool) -> None:
+    def __init__(self, number: int, host: Host, delayed_ports: str | None) -> None:
+        """What leaves by `delayed_ports`, an iptables pattern, goes through a delay line."""
+        self._queue = [f"-A FORWARD -o {delayed_ports} -j NFQUEUE"] if delayed_ports else []
         self.number, self.host = number, host
         self._lock = threading.Lock()
         self._delay_line: subprocess.Popen[bytes] | None = None
         run(host, ["sysctl -qw net.ipv4.ip_forward=1", "ip link set lo up"])
-        if needs_delay_line:
-            command = [
-                sys.executable,
-                "-IS",
-                delay_line.__file__,
-            ]  # it needs no package, so is quick
+        if delayed_ports:
+            command = [sys.executable, "-IS", delay_line.__file__]  # without packages it is quick
             self._delay_line = host.popen(command, stdin=subprocess.PIPE, stderr=None)
 
     def filter(self, rules: list[str]) -> None:
         """Make these the only iptables rules."""
-        queue = ["-A FORWARD -j NFQUEUE"] if self._delay_line else []
-        run(self.host, ["iptables-restore <<END", "*filter", *rules, *queue, "COMMIT", "END"])
+        run(self.host, ["iptables-restore <<END", "*filter", *rules, *self._queue, "COMMIT", "END"])
 
     def shape(self, port: str, link: Link, queue_bytes: int, netem: bool, where: str) -> None:
         """Set or change what leaves by a port."""

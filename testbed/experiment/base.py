@@ -28,6 +28,10 @@ class Section(BaseModel):
         """The mapping that a section's short form stands for."""
         return written
 
+    def as_written(self, defaults: bool = True) -> dict[str, Any]:
+        """What a file would hold."""
+        return self.model_dump(mode="json", exclude_none=True, exclude_unset=not defaults, by_alias=True)
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, written: Any) -> Any:

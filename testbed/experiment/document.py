@@ -14,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from testbed.errors import BadInput, suggest
 from testbed.experiment.base import KeyPath
+from testbed.experiment.spelling import SpellingConstructor
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 200_000  # with aliases written out
@@ -151,7 +152,9 @@ def _parse(text: str, label: str) -> tuple[Node | None, Any]:
     try:
         if (tree := YAML(typ="safe", pure=True).compose(text)) is not None:
             _refuse_alias_bomb(tree, label)
-        return tree, YAML(typ="safe", pure=True).load(text)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = SpellingConstructor
+        return tree, yaml.load(text)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if isinstance(error, DuplicateKeyError):

@@ -31,7 +31,7 @@ def load_experiment(
 ) -> Experiment:
     """`source` is a file, a bundled name, or what a file would hold."""
     if isinstance(source, Mapping):
-        document = Document(json.loads(json.dumps(source, default=os.fspath)))
+        document = Document(json.loads(as_json(source)))
     else:
         try:
             file = find(str(source), Path(), bundled.EXPERIMENTS, "experiment")
@@ -41,6 +41,9 @@ def load_experiment(
         document.values.setdefault("name", file.stem.strip()[:80])
     _write_out(document)
     for assignment in overrides:
+        if assignment.partition("=")[0].strip() in ("topology.file", "topology.topo"):
+            mend = "Set it whole: topology=FILE, or 'topology={file: FILE, topo: NAME}'."
+            raise BadInput(f"--set {assignment}: the topology has been read by now. {mend}")
         document.override(assignment)
         _write_out(document)
     experiment = _validate(Experiment, document)
@@ -50,6 +53,15 @@ def load_experiment(
             file = find(scheduler.name, folder, {}, "policy")
         found["scheduler"] = scheduler.model_copy(update={"name": str(file.resolve())})
     return experiment.model_copy(update=found)
+
+
+def as_json(value: object) -> str:
+    """Notebooks also pass paths and NumPy's numbers."""
+
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else os.fspath(other)
+
+    return json.dumps(value, default=plain, ensure_ascii=False)
 
 
 def load_stored_experiment(file: Path) -> Experiment:
@@ -73,7 +85,7 @@ def dump_experiment(experiment: Experiment) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.default_flow_style = None
     yaml.width = 1000
-    yaml.dump(experiment.model_dump(mode="json", exclude_none=True, by_alias=True), text)
+    yaml.dump(experiment.as_written(), text)
     return text.getvalue()
 
 

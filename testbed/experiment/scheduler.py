@@ -1,8 +1,8 @@
 """The `scheduler` section."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from testbed.errors import suggest
 from testbed.experiment.base import Number, Problem, Section
@@ -55,3 +55,10 @@ class Scheduler(Section):
         if isinstance(options := own.get("options") or {}, dict) and own != written:
             own["options"] = options | {key: written[key] for key in written if key not in own}
         return own
+
+    @model_validator(mode="after")
+    def _options_have_a_taker(self) -> Self:
+        if self.options and not is_file(self.name):
+            mend = "Write a bundled policy's keys beside `name`."
+            raise Problem(f"only a policy of your own takes these. {mend}", "options")
+        return self

@@ -77,7 +77,7 @@ def _run(watch: Watch) -> Iterator[Family]:
     )
     yield Family(
         "machine_strained",
-        "1 once the machine has distorted an emulated run in this way.",
+        "1 while an emulated run is, so far, distorted in this way.",
         "kind",
         {(kind,): kind in tally.strains for kind in (*_STRAINS, *tally.strains)},
     )

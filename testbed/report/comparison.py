@@ -13,7 +13,7 @@ from testbed.report import headlines as key
 from testbed.report.critical_path import totals
 from testbed.report.page import COLOURS, Chart, new_figure, render, style
 from testbed.report.stored import StoredRun
-from testbed.report.words import scale, short
+from testbed.words import scale, short
 
 _LOOKS = [(colour, dashes) for dashes, colour in product(("-", "--", ":"), COLOURS)]
 MOST_RUNS = len(_LOOKS)
@@ -54,9 +54,7 @@ def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
 
 def differences(runs: Sequence[StoredRun]) -> list[list[str]]:
     """A row for each setting that is not the same in all, named as `--set` names it."""
-    experiments = [
-        run.experiment.model_dump(mode="json", exclude_none=True, by_alias=True) for run in runs
-    ]
+    experiments = [run.experiment.as_written() for run in runs]
     rows = list(_differing(experiments))
     hashes = [run.summary["input_hashes"] for run in runs]
     for file in hashes[0]:  # the same name can hide other contents

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from testbed.experiment.topology import SERVER
 from testbed.report.history import Cause, History, Task
-from testbed.report.words import count, listed, seconds
+from testbed.words import count, listed, seconds
 
 _WORTH_NAMING = 0.05  # of a wait
 _TROUBLES = {

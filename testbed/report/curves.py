@@ -5,7 +5,7 @@ import numpy as np
 from testbed.report.page import BLUE, COLOURS, GREEN, GREY, ORANGE, Chart, new_figure
 from testbed.report.stored import PowerCurves, StoredRun
 from testbed.report.timeline import mark_faults
-from testbed.report.words import count, scale, short, size, watts
+from testbed.words import count, scale, short, size, watts
 
 _TRAFFIC = {
     "server": ("sent by the server", BLUE),

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from testbed.report.page import BLUE, GREEN, GREY, ORANGE, RED, SKY, new_figure
-from testbed.report.words import joules, seconds, size, watts
+from testbed.words import joules, seconds, size, watts
 
 TONES = {"succeeded": "good", "failed": "bad", "interrupted": "warning"}
 TONES |= {"faithful": "good", "distorted": "bad", "unmeasured": "plain"}

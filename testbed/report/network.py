@@ -12,7 +12,7 @@ from testbed.experiment.links import Access, Cable, Trunk
 from testbed.experiment.topology import SERVER, NodeGroup, Topology
 from testbed.experiment.units import DURATION, RATE, SHARE, Dimension
 from testbed.report.page import BLUE, GREY, INK, Chart, new_figure
-from testbed.report.words import count, short
+from testbed.words import count, short
 
 _MOST_GROUPS = 12
 # Routers and links are labelled while there is room.

@@ -12,7 +12,7 @@ from testbed.report.network import network
 from testbed.report.page import Chart, render, style
 from testbed.report.stored import StoredRun
 from testbed.report.timeline import MOST_ROWS, activity, timeline
-from testbed.report.words import count, listed, seconds, size, watts
+from testbed.words import count, listed, seconds, size, watts
 
 _MOST_WAITS = 6
 _MOST_CHARACTERS = 20_000  # of the experiment

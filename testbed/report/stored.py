@@ -12,7 +12,7 @@ from testbed.events import read_events
 from testbed.power import Array
 from testbed.report.critical_path import Wait, critical_path
 from testbed.report.history import History
-from testbed.results.folder import RunFolder
+from testbed.results.folder import RunFolder, reading
 from testbed.results.samples import read_series
 from testbed.results.summary import run_meter
 from testbed.results.tally import Tally
@@ -34,14 +34,12 @@ class StoredRun:
         self.folder = folder = RunFolder(path)
         self.experiment, self.summary = folder.load()
         self.tally, self.history = Tally(), History(self.experiment)
-        reading = folder.events
-        try:
-            for event in read_events(reading):
+        with reading(folder.events) as file:
+            for event in read_events(file):
                 self.tally.add(event)
                 self.history.add(event)
-            self._series = read_series(reading := folder.samples)
-        except (ValueError, KeyError, TypeError):
-            raise BadInput(f"{reading} is damaged. Copy it again, or repeat the run.") from None
+        with reading(folder.samples) as file:
+            self._series = read_series(file)
         self.ended = self.tally.ended
         self.began = self.ended if self.tally.began is None else self.tally.began
         self.seconds = self.ended - self.began

@@ -17,7 +17,7 @@ from testbed.experiment.topology import SERVER
 from testbed.report.history import Task
 from testbed.report.page import BLUE, GREEN, INK, ORANGE, PURPLE, RED, SKY, Chart, new_figure
 from testbed.report.stored import StoredRun, accumulated
-from testbed.report.words import short
+from testbed.words import short
 
 MOST_ROWS = 60
 CHOSEN_ROWS = 24  # when there are more nodes than that

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -27,7 +29,7 @@ class RunFolder:
         try:
             folder = cls((path or _new_under_runs(experiment.name)).absolute())
             require_unused(folder.path)
-            folder.path.mkdir(parents=True, exist_ok=True)
+            make_folder(folder.path)
             # Exclusive, so that of two runs that race for a folder, one is refused.
             with folder.experiment.open("x", encoding="utf-8") as file:
                 file.write(dump_experiment(experiment))
@@ -79,11 +81,20 @@ class RunFolder:
         return self.path / "logs" / "emulator.txt"
 
     def log(self, node: str) -> Path:
-        name = re.sub(r"[/\\%]", lambda unsafe: quote(unsafe[0], safe=""), node)
+        name = re.sub(r'[/\\%<>:"|?*]', lambda unsafe: quote(unsafe[0], safe=""), node)
         return self.path / "logs" / f"{name}.log"
 
     def hand_to_user(self) -> None:
         hand_to_user(self.path, *self.path.rglob("*"))
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[Path]:
+    """For a stored record, which may have been cut short or edited."""
+    try:
+        yield file
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{file} is damaged. Copy it again, or repeat the run.") from None
 
 
 def hand_to_user(*paths: Path) -> None:
@@ -93,6 +104,13 @@ def hand_to_user(*paths: Path) -> None:
             os.chown(path, int(user), int(os.environ["SUDO_GID"]), follow_symlinks=False)
 
 
+def make_folder(path: Path) -> None:
+    """With its parents, in which the user must be able to make the next one."""
+    new = [each for each in (path, *path.parents) if not each.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    hand_to_user(*new)
+
+
 def require_unused(path: Path) -> None:
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise BadInput(f"{path} already exists, and a run never overwrites. Give another --out.")
@@ -100,10 +118,11 @@ def require_unused(path: Path) -> None:
 
 def _new_under_runs(name: str) -> Path:
     stem = re.sub(r"\W+", "-", name)[:40].strip("-") + time.strftime("-%Y%m%d-%H%M%S")
+    make_folder(Path("runs"))
     for attempt in count(1):
         path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
         try:
-            path.mkdir(parents=True)
+            path.mkdir()
             break
         except FileExistsError:
             continue

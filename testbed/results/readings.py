@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -13,30 +14,35 @@ from testbed.events import read_events
 from testbed.experiment.loading import load_power
 from testbed.experiment.power import Power
 from testbed.power import Array
-from testbed.results.folder import RunFolder
+from testbed.results.folder import RunFolder, reading
 from testbed.results.metering import power_figures
 from testbed.results.samples import read_series
 from testbed.results.summary import run_meter
 from testbed.results.tally import Tally
-from testbed.tables import Table, read_table
+from testbed.tables import Row, Table, read_table
 
 _OTHER_UNIT = re.compile(
-    r"(?<![A-Za-z])(mA|ms|us|min|hours?|watts?|volts?)(?![A-Za-z])|[(\[][WVh][)\]]"
+    r"(?<![A-Za-z])(mA|ms|us|min|(?i:(milli\w+|micro\w+|minute|hour|watt|volt)s?))(?![A-Za-z])"
+    r"|[(\[][WVh][)\]]"
 )
+_TIME = re.compile(r"(?i)(time(stamp)?|seconds|t$)(?![a-z\d])")
 
 
 def power_of_run(folder: RunFolder, overrides: Iterable[str]) -> tuple[Power, dict[str, Any]]:
     experiment, summary = folder.load()
     model = load_power(experiment.power, overrides)
     experiment = experiment.model_copy(update={"power": model})
-    meter = run_meter(experiment, Tally(read_events(folder.events)), read_series(folder.samples))
+    with reading(folder.events) as file:
+        tally = Tally(read_events(file))
+    with reading(folder.samples) as file:
+        meter = run_meter(experiment, tally, read_series(file))
     return model, meter.figures(noisy=summary["mode"] == "emulated")
 
 
 def power_of_readings(path: Path, overrides: Iterable[str]) -> tuple[Power, dict[str, Any]]:
     """A time in seconds, then amperes for each server. A reading holds until the next."""
     model, table = load_power(Power(), overrides), read_table(path)
-    names, readings = _readings(table)
+    names, readings = _readings(_without_row_numbers(table))
     if len(names) < model.stack_size:
         raise BadInput(
             f"{path}: {len(names)} server(s) make no stack of {model.stack_size}. "
@@ -49,6 +55,14 @@ def power_of_readings(path: Path, overrides: Iterable[str]) -> tuple[Power, dict
 
     figures = power_figures(model, names, currents)
     return model, figures | {"window_seconds": float(np.median(seconds)), "noise_floor_watts": None}
+
+
+def _without_row_numbers(table: Table) -> Table:
+    """pandas and R write them before the time, in a column with no title."""
+    if len(table.header) < 2 or table.header[0] or not _TIME.match(table.header[1]):
+        return table
+    rows = [Row(line, cells[1:]) for line, cells in table.rows]
+    return replace(table, header=table.header[1:], rows=rows)
 
 
 def _readings(table: Table) -> tuple[list[str], Array]:
@@ -64,6 +78,8 @@ def _readings(table: Table) -> tuple[list[str], Array]:
             raise BadInput(
                 f"{table.path}: the column '{title}' is not in seconds or amperes. Convert it."
             )
+    if late := next(filter(_TIME.match, header[1:]), None):
+        raise BadInput(f"{table.path}: the column '{late}' is a time. Only the first may be.")
     numbered = [f"server {column}" for column in range(1, width)]
     names = header[1:] if len(set(header[1:]) - {""}) == width - 1 else numbered
     rows: list[list[float]] = []

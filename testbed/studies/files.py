@@ -41,11 +41,7 @@ def relocated(experiment: Experiment, files: Iterable[str], root: Path) -> Exper
             return [move(each) for each in value]
         return f"{root}{value}" if value in paths else value
 
-    return Experiment.model_validate(move(as_written(experiment)))
-
-
-def as_written(experiment: Experiment) -> dict[str, Any]:
-    return experiment.model_dump(mode="json", exclude_none=True, by_alias=True)
+    return Experiment.model_validate(move(experiment.as_written()))
 
 
 class Fingerprints:

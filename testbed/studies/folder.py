@@ -17,9 +17,9 @@ from filelock import FileLock, Timeout
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
-from testbed.results.folder import RunFolder
+from testbed.results.folder import RunFolder, make_folder
 from testbed.results.summary import Summary
-from testbed.studies.files import Fingerprints, as_written, files_of
+from testbed.studies.files import Fingerprints, files_of
 from testbed.studies.plan import Labels, Run, Setting
 
 FORMAT = 1
@@ -45,7 +45,7 @@ class SweepFolder:
     def claimed(self) -> Iterator[None]:
         with ExitStack() as stack:
             try:
-                self.path.mkdir(parents=True, exist_ok=True)
+                make_folder(self.path)
                 ours = {self.path / _LOCK, _draft(self._file)}
                 if not self._file.exists() and set(self.path.iterdir()) - ours:
                     raise BadInput(f"{self.path} holds files, and no sweep. Give another --out.")
@@ -67,7 +67,7 @@ class SweepFolder:
         """Record the settings, unless one of earlier commands has since changed its meaning."""
         for stored in self._record["settings"].values():
             if now := experiment_now(stored["labels"]):
-                if changes := list(_changes(stored["experiment"], as_written(now))):
+                if changes := list(_changes(stored["experiment"], now.as_written())):
                     raise self._changed("the experiment has changed: " + "; ".join(changes[:5]))
                 self._require_same(files := files_of(now))
                 if strays := sorted(set(files) ^ set(stored["files"])):
@@ -78,7 +78,7 @@ class SweepFolder:
             self._require_same(setting.files)
             self._record["settings"][setting.digest] = {
                 "labels": setting.labels,
-                "experiment": as_written(setting.experiment),
+                "experiment": setting.experiment.as_written(),
                 "files": setting.files,
             }
         self.write(self._file.name, json.dumps(self._record, indent=1, ensure_ascii=False) + "\n")

@@ -33,7 +33,6 @@ def attempt(run: Run, place: Path) -> None:
     try:
         summary = running.run(run.experiment, simulate=run.simulate, out=place)[1]
         if summary["status"] == "interrupted":
-            (place / "summary.json").unlink()
             leave_error(place, "It was interrupted.")
     except (BadInput, CannotEmulate, JobFailed) as error:
         leave_error(place, str(error))
@@ -42,7 +41,9 @@ def attempt(run: Run, place: Path) -> None:
 
 
 def leave_error(place: Path, text: str) -> None:
+    """The experiment was not at fault, so there is no result, and resuming tries again."""
     place.mkdir(exist_ok=True)
+    (place / "summary.json").unlink(missing_ok=True)
     (place / ERROR_FILE).write_text(text, encoding="utf-8")
 
 
@@ -61,7 +62,6 @@ def _in_processes(runs: Sequence[Run], place_for: Callable[[Run], Path], width: 
                 process, run, place = busy.pop(sentinel)
                 process.join()
                 if process.exitcode:
-                    (place / "summary.json").unlink(missing_ok=True)
                     leave_error(place, f"Its process ended with status {process.exitcode}.")
                 yield run, place
     finally:

@@ -28,7 +28,7 @@ def executor_for(
     if ray_address is not None:
         return stack.enter_context(ray_cluster(ray_address, [each.runs[0] for each in settings]))
     if emulated := [setting.experiment for setting in settings if not setting.simulate]:
-        require_emulation(max(emulated, key=lambda each: len(each.topology.clients)))
+        require_emulation(*emulated)
     return run_here
 
 

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import socket
+import sys
 import tarfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +39,8 @@ def ray_cluster(address: str, runs: Sequence[Run]) -> Iterator[Executor]:
             "GB are shipped to Ray. Use less input, or {generate: SIZE}."
         )
     _require_listening(address)
+    if sys.platform != "linux":
+        raise CannotEmulate("--ray-address needs Linux. Run the sweep on one of Ray's machines.")
     import ray
 
     _join(address)

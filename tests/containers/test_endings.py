@@ -22,7 +22,7 @@ def endless(tmp_path):
 @pytest.mark.parametrize(
     ("moment", "ending"), [("network_built", signal.SIGINT), ("map_started", signal.SIGTERM)]
 )
-def test_an_interrupt(endless, tmp_path, moment, ending):
+def test_an_interrupt(endless, tmp_path, moment, ending, decoys):
     with launched(endless, tmp_path / "run") as live:
         live.wait_for(moment)
         assert live.leftovers()
@@ -30,6 +30,7 @@ def test_an_interrupt(endless, tmp_path, moment, ending):
         assert live.process.wait(PATIENCE) == 130
     assert live.summary["status"] == "interrupted"
     assert live.leftovers() == []
+    assert decoys()
 
 
 def test_a_timeout(endless, tmp_path):

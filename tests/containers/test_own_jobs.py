@@ -1,13 +1,19 @@
 """Users' jobs on containers, the sound and the faulty in one run."""
 
 import pytest
-from helpers import run, write_experiment
+from helpers import REPOSITORY, run, write_experiment
 from job_examples import WORDS, save_examples
 from ruamel.yaml import YAML
 
 pytestmark = pytest.mark.containers
 
 SPIN = "import time\ndef map(line):\n while time.process_time() < 0.5: pass\n yield 'done', 1"
+
+
+def test_awk_on_a_mininet_ring(tmp_path):
+    save_examples(tmp_path)
+    ring = f"--set=topology={REPOSITORY / 'topologies' / 'ring.py'}"
+    assert run(tmp_path / "awk.yaml", ring, out=tmp_path / "run").output == WORDS
 
 
 def test_sound_jobs_finish_and_each_faulty_one_ends_with_its_cause(tmp_path):

@@ -1,4 +1,4 @@
-"""Quantities and names, as the pages write them."""
+"""Quantities and names, as people read them."""
 
 from collections.abc import Sequence
 
