@@ -1,7 +1,5 @@
 """The Python API. See docs/python.md."""
 
-import json
-import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from helpers import cli, write_experiment
 
 NO_DOCKER = os.environ | {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}

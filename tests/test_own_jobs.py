@@ -69,6 +69,11 @@ def test_a_reducer_reads_its_partition_sorted_by_key_with_values_in_order(tmp_pa
     assert result.output == {"B:,a:9,a b:0,b:2,b:1:x,é:1,": ""}
 
 
+def test_a_carriage_return_that_a_command_prints_ends_no_line(tmp_path):
+    job = {"mapper": r"printf 'key\ta\rb\n'", "reducer": "cat"}
+    assert result_of(tmp_path, "x", job=job, maps=1).output == {"key": "a\rb"}
+
+
 def test_a_reducer_may_print_a_total_for_its_partition(tmp_path):
     job = {"mapper": "cat", "reducer": "wc -l"}
     result = result_of(tmp_path, "a\nb\nc\nd\na\n", job=job, reduces=2)

@@ -60,6 +60,7 @@ def test_waiting_nodes_can_be_given_tasks_while_they_are_listed(testbed, tmp_pat
         ("yield Assign(unit, 'n-1')", "Assign(unit, str) is not an action"),
         ("yield WakeAt(view.now)", "not a time after view.now"),
         ("yield Split([unit], 0)", "can be cut"),
+        ("yield Split(unit, 2)", "Split(unit, int) is not an action"),
         ("yield 1 / 0", "line 7, in decide\n    yield 1 / 0"),
         ("pass", "gives idle nodes no task"),
     ],
@@ -71,11 +72,26 @@ def test_a_bad_decision_ends_the_run_and_is_named(testbed, tmp_path, body, cause
     assert cause in error
 
 
-def test_holders_that_are_not_holders(testbed, tmp_path):
-    changes = policy(tmp_path, FIFO, "    def order_holders(self, *_): return [None]")
-    assert (
-        "AttributeError" in testbed.run(JOB, settings=changes, expect="failed").summary["errors"][0]
-    )
+@pytest.mark.parametrize(
+    ("order", "cause"), [("[None]", "AttributeError"), ("[]", "must give each holder once")]
+)
+def test_holders_that_are_not_the_holders(testbed, tmp_path, order, cause):
+    changes = policy(tmp_path, FIFO, f"    def order_holders(self, *_): return {order}")
+    assert cause in testbed.run(JOB, settings=changes, expect="failed").summary["errors"][0]
+
+
+def test_a_policy_that_waits_for_a_dead_node_ends_the_run(testbed, tmp_path):
+    body = "if (node := view.nodes['n-1']).can_take(unit): yield Assign(unit, node)"
+    changes = policy(tmp_path, body) | {"boinc.replicas": 1}
+    death = {"kind": "kill", "node": "n-1", "when": "map_validated"}
+    (error,) = testbed.run(JOB, faults=[death], settings=changes, expect="failed").summary["errors"]
+    assert "without n-1, the policy gives idle nodes no task" in error
+
+
+def test_scaling_does_not_hide_a_stuck_policy(testbed, tmp_path):
+    changes = policy(tmp_path, "pass") | {"scheduler.scaling": {}, "power.stack_size": 2}
+    (error,) = testbed.run(JOB, settings=changes, expect="failed").summary["errors"]
+    assert "gives idle nodes no task" in error
 
 
 @pytest.mark.parametrize(

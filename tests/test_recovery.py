@@ -110,6 +110,11 @@ def test_a_bad_fault_is_refused(fault, message):
         load_experiment(JOB | {"faults": [fault]})
 
 
+def test_a_liar_needs_an_output_to_lie_about(testbed):
+    with pytest.raises(BadInput, match="nothing to corrupt"):
+        testbed.run("greenmap-small", faults=[{"kind": "corrupt", "node": "rack-1"}])
+
+
 def test_a_users_failing_test_prints_the_seed_and_a_command_that_repeats_it(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         f"def test_it(testbed):\n"

@@ -100,8 +100,8 @@ async def test_a_missed_deadline_reissues_to_a_held_request():
     project = await Project(replicas=1, deadline="50ms").start()
     await project.ask("a", wanted=2)
     (task,) = (await project.ask("b", may_wait=True)).tasks
-    assert task.name == "job0-map0_1"
-    assert matching(project.events, "task_late", node="a")
+    assert task.name == f"{task.unit}_1"  # both have the same deadline
+    assert matching(project.events, "task_late", node="a", unit=task.unit)
 
 
 @in_a_loop

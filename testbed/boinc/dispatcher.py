@@ -1,7 +1,7 @@
 """Between the server and its policy: shows the policy its view, and carries out its actions."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from math import inf
 from typing import Literal, cast
 
@@ -53,7 +53,7 @@ class Dispatcher:
         self._changed: dict[Volunteer, None] = {}
         self._reported: list[Replica] = []
         self._alarm: asyncio.TimerHandle | None = None
-        self._not_before = 0.0
+        self.now = 0.0  # stands still while the policy decides
         self._passed_over: set[Volunteer] = set()  # asked in vain, with work waiting and all idle
         self._shuffle = experiment.random("holders").shuffle
         self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
@@ -64,11 +64,6 @@ class Dispatcher:
             row = position // experiment.power.stack_size
             stack = self.stacks[row] if row < len(self.stacks) else PowerStack(0)
             self.nodes[node.name] = self._enrol(node, stack)
-
-    @property
-    def now(self) -> float:
-        # A timer can fire a rounding error early, and a policy must see its time come.
-        return max(self._world.now(), self._not_before)
 
     @property
     def backlog(self) -> int:
@@ -86,7 +81,7 @@ class Dispatcher:
             ordered = [n.name for n in self._policy.order_holders(source.job, file.size, nodes)]
         except Exception as error:
             raise self._failure(error) from None
-        _require(peers.keys() >= set(ordered), "order_holders gave a node that is not a holder")
+        _require(sorted(ordered) == sorted(peers), "order_holders must give each holder once")
         return tuple([peers[name] for name in ordered])
 
     def pending(self) -> Iterator[WorkUnit]:
@@ -106,6 +101,7 @@ class Dispatcher:
 
     def decide(self) -> list[Replica]:
         """Let the policy act on what has changed, and give the replicas that it sent."""
+        self.now = max(self.now, self._world.now())
         pending = self._ledger.take_newly_pending()
         changes = Changes([*pending], [*self._reported], [*self._changed])
         self._reported, self._changed = [], {}
@@ -118,7 +114,7 @@ class Dispatcher:
                 case Duplicate(WorkUnit() as unit, Volunteer() as node):
                     _require(unit.can_duplicate, f"{unit.name} is decided or at `max_replicas`")
                     sent.append(self._assign(unit, node))
-                case Split(units, pieces):
+                case Split([*units], int() as pieces):
                     self._split([unit for unit in units if isinstance(unit, WorkUnit)], pieces)
                 case Switch(PowerStack() as stack, on):
                     self._switch(stack, on)
@@ -131,16 +127,18 @@ class Dispatcher:
                     kind = f"{type(action).__name__}({_types(action)})"
                     _require(False, f"{kind} is not an action. Yield one like Assign(unit, node)")
         self._set_alarm(min(alarms, default=None))
-        idle = (node.room and not node.tasks for node in self.nodes.values())
-        if self.backlog and not (alarms or self.server.tasks) and all(idle):
+        busy = (node.tasks for node in self.nodes.values())
+        if self.backlog and not (alarms or self.server.tasks or any(busy)):
             self._passed_over.update(self._waiting)
         else:
             self._passed_over.clear()
         return sent
 
-    @property
-    def is_stuck(self) -> bool:
-        return len(self._passed_over) == len(self.nodes)
+    def is_stuck(self, gone: Set[str] = frozenset()) -> bool:
+        """Whether every node but these has asked in vain, with nothing else left to happen."""
+        left = (node for node in self.nodes.values() if node.name not in gone)
+        enough = len(self._passed_over) + len(gone) >= len(self.nodes)  # seldom, so no scan
+        return enough and all(node in self._passed_over and node.room for node in left)
 
     def close(self) -> None:
         for timer in self._alarm, *(stack.wakes for stack in self.stacks):
@@ -217,7 +215,7 @@ class Dispatcher:
 
     def _set_alarm(self, time: float | None) -> None:
         def ring(time: float) -> None:
-            self._not_before = time
+            self.now = max(self.now, time)  # a timer can fire a rounding error early
             self._again()
 
         if self._alarm:

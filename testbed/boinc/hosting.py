@@ -47,7 +47,7 @@ class Hosting:
         if reason != "shutdown":
             files = self.jobs.pop(job)
             self._world.save()
-            if reason == "job_ended":  # until then a reduce on this node may be reading them
+            if reason == "job_ended":  # after a timeout, a reduce here may be reading them
                 self._world.discard(files.values())
         self._world.record("hosting_stopped", node=self._node, job=job, reason=reason)
         if self._serving and not self._timers:

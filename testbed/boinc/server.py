@@ -6,7 +6,7 @@ given and does not list as held, so a lost reply is mended by the next.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from testbed.boinc.dispatcher import Dispatcher, PolicyError
 from testbed.boinc.jobs import Agenda
@@ -94,11 +94,11 @@ class Server:
             if not unit.can_do_without(gone, (n.name for n in left if n.fits(unit.rules.memory)))
         ]
         names = ", ".join(sorted(gone)[:10])
-        return (
-            f"without {names}, too few nodes are left for a quorum.{_waits(stuck)}"
-            if stuck
-            else None
-        )
+        if stuck:
+            return f"without {names}, too few nodes are left for a quorum.{_waits(stuck)}"
+        if (idling := self._idling(gone)) and left:
+            return f"without {names}, the policy {idling}"
+        return None
 
     async def handle(self, request: WorkRequest) -> WorkReply:
         node = self._dispatcher.nodes[request.host.name]
@@ -193,8 +193,13 @@ class Server:
         except Exception as error:  # in a timer or a request's handler it would be lost
             if not self._ended.done():
                 self._ended.set_exception(error)
-        if len(self._ledger.jobs) == len(self._plans) and self._dispatcher.is_stuck:
-            self._stop(f"The policy gives idle nodes no task.{_waits(self._ledger.undecided())}")
+        if idling := self._idling(frozenset()):
+            self._stop(f"The policy {idling}")
+
+    def _idling(self, gone: Set[str]) -> str | None:
+        if len(self._ledger.jobs) == len(self._plans) and self._dispatcher.is_stuck(gone):
+            return f"gives idle nodes no task.{_waits(self._ledger.undecided())}"
+        return None
 
     def _stop(self, cause: str) -> None:
         if not self._ended.done():
@@ -232,6 +237,8 @@ class Server:
                 node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
                 self._dispatcher.changed(node)
                 resumed.append(replica)
+            else:  # a reduce that no longer needs it may have found another output lost
+                self._ledger.lose(replica.unit, ())
         return resumed
 
     def _answer(self, node: Volunteer) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rich.filesize import decimal
-
 from testbed.boinc.disk import Disk
 from testbed.experiment import Experiment
 from testbed.experiment.power import Power

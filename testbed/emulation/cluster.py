@@ -88,6 +88,7 @@ class EmulatedCluster:
             raise CannotEmulate(f"the nodes did not all start: {error or 'no answer'}") from error
 
     async def work(self) -> None:
+        self.meter.forget_set_up()
         self._submitting.set()
         await self.ended
 
@@ -133,7 +134,7 @@ class EmulatedCluster:
         cause: str | None = None
         with suppress(RayActorError):  # it may be killed as we ask
             if server := self._members[SERVER].actor:
-                cause = await server.hopeless.remote(gone | self._lost)
+                cause = await server.hopeless.remote(gone)
         return cause
 
     def _provide(self, member: Member, node: Node) -> None:
@@ -192,9 +193,9 @@ class EmulatedCluster:
             member.actor = None
             self._lost.add(member.node.name)
             self.record("node_lost", node=member.node.name)
-            if not (cause := await self.hopeless(set()) if member.number else "the server died."):
+            if member.number:
                 return
-            self.record("run_stopped", cause=f"The run cannot finish: {cause}")
+            self.record("run_stopped", cause="The run cannot finish: the server died.")
         except RayError as error:
             if not self.ended.done():
                 self.ended.set_exception(error)

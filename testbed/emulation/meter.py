@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 import psutil
@@ -44,6 +45,10 @@ class Meter:
         life = Life(*cgroups.counters(), Starvation(cgroups))
         self._nodes.setdefault(number, (name, []))[1].append(life)
 
+    def forget_set_up(self) -> None:
+        """Starting the nodes takes all of the machine, and is no part of the experiment."""
+        self._samples = self._late_samples = 0
+
     def __enter__(self) -> None:
         self._sample()
         self._thread.start()
@@ -55,14 +60,15 @@ class Meter:
         self._review(final=True)
 
     def _keep_sampling(self) -> None:
-        while True:
+        for turn in count(1):
             due = (self._now() // SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
             if self._stopping.wait(due - self._now()):
                 return
             self._sample()
-            self._samples += 1
-            self._late_samples += self._now() > due + _LATE_SECONDS
-            if not self._samples % _SAMPLES_A_REVIEW:
+            missed = max(0, int((lateness := self._now() - due) / SAMPLE_SECONDS))
+            self._samples += 1 + missed
+            self._late_samples += (lateness > _LATE_SECONDS) + missed
+            if not turn % _SAMPLES_A_REVIEW:
                 self._review(final=False)
 
     def _sample(self) -> None:

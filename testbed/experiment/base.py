@@ -30,7 +30,9 @@ class Section(BaseModel):
 
     def as_written(self, defaults: bool = True) -> dict[str, Any]:
         """What a file would hold."""
-        return self.model_dump(mode="json", exclude_none=True, exclude_unset=not defaults, by_alias=True)
+        return self.model_dump(
+            mode="json", exclude_none=True, exclude_unset=not defaults, by_alias=True
+        )
 
     @model_validator(mode="before")
     @classmethod

@@ -50,6 +50,8 @@ class Nemesis:
         self._awaited: defaultdict[str, list[_Trigger]] = defaultdict(list)  # by event
 
     def observe(self, event: Event) -> None:
+        if event["event"] == "node_lost":  # by no fault of ours
+            self._lose({event["node"]})
         for trigger in self._awaited.get(event["event"], ()):
             trigger.offer(event)
 
@@ -108,10 +110,13 @@ class Nemesis:
         if fault.lasts:
             await asyncio.sleep(fault.lasts)
             return
-        if out_of_reach:
-            self._gone |= out_of_reach
-            self._someone_is_gone.set()
+        self._lose(out_of_reach)
         await asyncio.Future()
+
+    def _lose(self, nodes: set[str]) -> None:
+        if nodes:
+            self._gone |= nodes
+            self._someone_is_gone.set()
 
     async def _churn(self, number: int, fault: Churn, node: str) -> None:
         random, shape = self._experiment.random("fault", number, node), fault.shape or 1.0
@@ -144,7 +149,7 @@ class Nemesis:
                 self._applied[node] = after
             if before.alive != after.alive:
                 self._cluster.record("node_restarted" if after.alive else "node_killed", node=node)
-            if wipe:
+            if wipe and node != SERVER:  # as `trigger` it can be named
                 self._cluster.wipe(node)
 
     async def _cut(self, number: int, new: list[Cut]) -> None:

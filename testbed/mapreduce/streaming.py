@@ -45,11 +45,9 @@ def reduced(job: Commands, lines: Iterable[str], folder: str) -> Iterator[tuple[
 def printed_pairs(role: str, command: str, input_path: str) -> Iterator[tuple[str, str]]:
     """A line's key is what stands before its first tab, or all of it."""
     with open(input_path, "rb") as stdin:
-        process = subprocess.Popen(
-            command, shell=True, stdin=stdin, stdout=subprocess.PIPE, encoding=BYTES
-        )
+        process = subprocess.Popen(command, shell=True, stdin=stdin, stdout=subprocess.PIPE)
     for line in process.stdout or ():
-        key, _, value = line.removesuffix("\n").partition("\t")
+        key, _, value = line.decode(BYTES).removesuffix("\n").partition("\t")
         yield key, value
     if status := process.wait():
         ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from testbed import power
-from testbed.errors import BadInput
 from testbed.events import read_events
 from testbed.power import Array
 from testbed.report.critical_path import Wait, critical_path

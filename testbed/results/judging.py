@@ -10,7 +10,7 @@ from testbed.experiment.workload import Job
 from testbed.results import checks
 from testbed.results.audit import Check
 from testbed.results.folder import RunFolder
-from testbed.results.samples import Series, read_series
+from testbed.results.samples import read_series
 from testbed.results.summary import Summary, summarise
 from testbed.results.tally import Tally
 from testbed.staging import Staged
@@ -36,7 +36,9 @@ def judge(
         if not interrupted and tally.jobs:
             verdicts.extend(tally.audit.checks(experiment))
         if not interrupted and not tally.failures:
-            verdicts.extend(_check(staged, tally, series, parts))
+            verdicts.append(checks.links_carried_the_files(tally, series))
+        if not interrupted:
+            verdicts.extend(_check_outputs(staged, parts))
     except KeyboardInterrupt:  # the sequential run can be long
         interrupted = True
     summary = summarise(experiment, staged, tally, series, verdicts, mode, interrupted)
@@ -50,10 +52,7 @@ def _collect(outputs: list[Path], target: Path) -> list[Path]:
     return [shutil.copyfile(path, target / f"part-{n:05}") for n, path in enumerate(outputs)]
 
 
-def _check(
-    staged: Staged, tally: Tally, series: Mapping[str, Series], parts: Mapping[int, list[Path]]
-) -> Iterator[Check]:
-    yield checks.links_carried_the_files(tally, series)
+def _check_outputs(staged: Staged, parts: Mapping[int, list[Path]]) -> Iterator[Check]:
     outputs = {n: checks.output_is_right(staged.real[n], parts[n]) for n in parts}
     if len(staged.plans) == 1:
         yield from outputs.values()

@@ -22,6 +22,7 @@ class Scaled(Policy):
         self._work = self._span = 0.0
         self._updated = self._next_review = 0.0
         self._started = False
+        self._stuck = False  # the policy left work waiting, every node idle, and no alarm
 
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
         window = self._settings.window
@@ -38,11 +39,17 @@ class Scaled(Policy):
             for switch in self._review(view):
                 yield switch
                 changes.nodes.extend(switch.stack.nodes)
-        for action in self._policy.decide(view, changes):
+        holding = False
+        for action in self._policy.decide(view, changes) or ():
             yield action
+            holding |= isinstance(action, WakeAt)
             if (node := getattr(action, "node", view.server)) is not view.server:
                 self._count([node])
-        if self._started:
+        # With nothing left to switch on, an alarm would only hide that the policy is stuck.
+        self._stuck = bool(view.backlog) and not (self._busy or holding)
+        if self._started and not (
+            self._stuck and all(stack.state == "on" for stack in view.stacks)
+        ):
             yield WakeAt(self._next_review)
 
     def order_holders(self, job: int, size: int, holders: list[Worker]) -> list[Worker]:
@@ -63,7 +70,7 @@ class Scaled(Policy):
         count = min(max(len(on), ceil(needed)), max(1, ceil(needed * (1 + _MARGIN))))
         if not self._busy and next(view.pending(), None) and len(on) < len(view.stacks):
             # Work waits though all is idle. It may need a node that had no replica of it.
-            count = max(count, len(on) + _lacks_a_node(view))
+            count = max(count, len(on) + (self._stuck or _lacks_a_node(view)))
         for position, stack in enumerate(view.stacks):
             if (position < count) != (stack in on):
                 yield Switch(stack, on=position < count)

@@ -11,6 +11,7 @@ from testbed.boinc.disk import Disk
 from testbed.boinc.jobs import Agenda, JobPlan, Stage
 from testbed.boinc.messages import File
 from testbed.boinc.workunit import Work
+from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.scheduler import is_file
 from testbed.experiment.timing import Timing
@@ -52,10 +53,18 @@ def stage(experiment: Experiment, folder: Path, *, with_filler: bool) -> Staged:
         make_policy(experiment.scheduler, stager.staged.policy_source)  # to refuse a bad one now
     for arrival in (stream := arrivals(experiment)):
         stager.add(arrival)
+    _require_output_to_falsify(experiment, stager.staged.plans)
     stager.staged.arrival_rate = arrival_rate(experiment, stream)
     if isinstance(trace := experiment.workload, Trace) and trace.trace != TABLE_1:
         stager.staged.hashes[trace.trace] = _sha256(Path(trace.trace))
     return stager.staged
+
+
+def _require_output_to_falsify(experiment: Experiment, plans: list[JobPlan]) -> None:
+    writes = (stage.output_count for plan in plans for stage in plan.stages.values())
+    if any(fault.kind.startswith("corrupt") for fault in experiment.faults) and not any(writes):
+        mend = "Use a real job, or give the model a `map_output` or an `output`."
+        raise BadInput(f"no task writes a file, so there is nothing to corrupt. {mend}")
 
 
 class _Stager:

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from helpers import SHARED_DATA, run, write_experiment
 
-from containers.live import docker, launched, obedient_workload
+from containers.live import PATIENCE, docker, launched, obedient_workload
 
 pytestmark = pytest.mark.containers
 
@@ -85,6 +85,15 @@ def test_a_dead_nodes_task_is_reissued_at_its_deadline(tmp_path):
         live.wait_for("task_late", node=victim)
         assert live.process.wait() == 0
     assert live.output == {"sleep": "1"}
+
+
+def test_a_death_that_leaves_no_quorum_for_the_reduces_ends_the_run(tmp_path):
+    nodes = [{"name": "fast"}, {"name": "slow", "speed": 0.1}]
+    file = write_experiment(tmp_path, nodes, workload=obedient_workload(tmp_path, "spin 0.2"))
+    with launched(file, tmp_path / "run") as live:
+        docker("kill", *live.containers(live.wait_for("task_returned")["node"]))
+        assert live.process.wait(PATIENCE) == 1
+    assert "without fast, too few nodes" in live.stderr
 
 
 def test_a_job_that_raises_exits_1_with_the_users_traceback(tmp_path):

@@ -3,10 +3,14 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from helpers import settings
+
+from containers.live import idling
 
 pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
@@ -38,3 +42,13 @@ def test_nodes_that_need_more_than_the_machine_has_are_distorted(testbed):
     found = fidelity(testbed, 2)
     assert found["verdict"] == "distorted"
     assert found["measured"]["starved_cpu_seconds"] > 0.7 * found["measured"]["cpu_seconds"]
+
+
+def test_a_frozen_meter_counts_every_sample_that_it_missed(tmp_path):
+    with idling(tmp_path, {"nodes": [{"name": "n", "count": 2}]}) as live:
+        (conductor,) = psutil.Process(live.process.pid).children()
+        conductor.suspend()
+        time.sleep(1.5)
+        conductor.resume()
+        live.wait_for("machine_strained", kind="meter")
+    assert live.summary["fidelity"]["measured"]["late_samples"] >= 13

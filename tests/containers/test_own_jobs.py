@@ -38,6 +38,7 @@ def test_sound_jobs_finish_and_each_faulty_one_ends_with_its_cause(tmp_path):
         return dict(line.split("\t") for part in parts for line in part.read_text().splitlines())
 
     assert list(map(output, range(3))) == [WORDS, {"3": "2", "4": "2", "5": "2"}, {"done": "1"}]
+    assert result.summary["output_checked"]
     causes = {each["job"]: each["cause"] for each in result.events("job_failed")}
     for job, own, cause in (
         (3, "hog says", "ran out of memory"),

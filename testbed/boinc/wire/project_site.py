@@ -69,9 +69,12 @@ def project_site(
 
     async def scheduler(http: web.Request) -> web.Response:
         request = read_request(body := await http.read(), names)
-        reply, authenticator = await server.handle(request), authenticators[request.host.name]
-        more = {}
-        if accounts[authenticator].client == "stock":
+        node = accounts[authenticator := authenticators[request.host.name]]
+        if node.client == "stock":  # it declares the real machine's hardware
+            host = request.host._replace(speed=node.speed, memory=node.memory)
+            request = request._replace(host=host)
+        reply, more = await server.handle(request), {}
+        if node.client == "stock":
             # Told to drop an unstarted task, it may drop a started one and leave it running.
             reply, more = reply._replace(needless=()), for_stock_client(body, project)
         return web.Response(body=write_reply(reply, project, authenticator, **more))
