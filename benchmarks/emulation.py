@@ -8,7 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import docker
 import numpy as np
@@ -103,18 +103,24 @@ def links(folder):
 
 def run(folder, topology, workload, **more):
     experiment = {"topology": topology, "workload": workload, **more}
-    summary = testbed.run(experiment, out=folder / "run").summary
+    summary = testbed.run(experiment, out=mkdtemp(dir=folder)).summary
     assert summary["status"] == "succeeded", summary["errors"]
     return summary
 
 
 def bound(folder):
     topology = {"server": {"up": "10Mbit/s"}, "nodes": [{"name": "n", "count": 6, "delay": "5ms"}]}
-    workload = {"input": {"generate": "8MB"}, "maps": 12, "reduces": 6, "combine": False}
-    summary = run(folder, topology, workload, boinc={"transfers": "server", "buffer": 1})
-    least, took = 8 * summary["server_upload_bytes"] / 10e6, summary["turnaround_seconds"]
-    measured = f"{took:.1f} s, {took / least:.2f} times"
-    row("A job bound by the server's link", f"{least:.1f} s", measured, "1.15 times")
+    sizes = {"input": "8MB", "map_output": "10.8MB", "output": "500kB"}
+    jobs = {
+        "a word count": {"input": {"generate": "8MB"}, "combine": False},
+        "its bytes with no computing": {"model": sizes | {"map": "1ms", "reduce": "1ms"}},
+    }
+    for name, job in jobs.items():
+        workload = job | {"maps": 12, "reduces": 6}
+        summary = run(folder, topology, workload, boinc={"transfers": "server", "buffer": 1})
+        least, took = 8 * summary["server_upload_bytes"] / 10e6, summary["turnaround_seconds"]
+        measured = f"{took:.1f} s, {took / least:.2f} times"
+        row(f"Bound by the server's link: {name}", f"{least:.1f} s", measured, "1.15 times")
 
 
 def largest(folder):

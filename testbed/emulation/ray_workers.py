@@ -7,6 +7,7 @@ container's cgroups and namespaces, and only then becomes a worker.
 
 import argparse
 import ctypes
+import gc
 import json
 import os
 import runpy
@@ -14,6 +15,7 @@ import signal
 import socket
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -26,6 +28,7 @@ from testbed.emulation.addresses import HEAD_ADDRESS, RAYLET_PORT
 from testbed.emulation.cgroups import Cgroups
 
 _PLACEMENT, _SLOT_FILES = "TESTBED_PLACEMENT", "TESTBED_SLOT_FILES"
+_IMPORTED_BY_WORKERS = "ray._common.pydantic_compat", "ray._common.usage.usage_lib"
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -51,6 +54,9 @@ def start_fork_server(socket_path: Path, not_inherited: int) -> None:
     signal.signal(signal.SIGHUP, lambda *_: os.killpg(0, signal.SIGKILL))
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # dead workers need no reaping
+    for module in _IMPORTED_BY_WORKERS:
+        import_module(module)
+    gc.freeze()  # or each worker's collector would write to, and so copy, the pages that they share
     while True:
         with listener.accept()[0] as connection, connection.makefile("rb") as request:
             arguments, environment = json.load(request)
