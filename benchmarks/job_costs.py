@@ -12,7 +12,7 @@ from testbed.experiment.model import Cost
 from testbed.staging import stage
 from testbed.staging.costs import measure_cost
 
-ROUNDS = 3
+ROUNDS = 5
 # The demo's splits of 500 kB.
 WORKLOAD = "workload.input.generate=500kB", "workload.maps=1", "workload.parameters.PATTERN=baban"
 

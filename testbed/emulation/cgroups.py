@@ -17,9 +17,10 @@ from testbed.errors import CannotEmulate
 from testbed.experiment.schema import LEAST_CORE_SHARE
 
 _MOUNT = Path("/sys/fs/cgroup")
-# A short period spreads a task's work evenly over time, which keeps the meter quiet.
-_PERIOD_MICROSECONDS = 20_000
-_LEAST_QUOTA_MICROSECONDS = 1_000
+# A short period spreads a task's work evenly over time, which keeps the meter quiet. But a task
+# begins each period with cold caches, which a short quota would turn into much of its CPU time.
+_SHORTEST_PERIOD, _LONGEST_PERIOD, _GOOD_QUOTA = 20_000, 100_000, 5_000  # microseconds
+_LEAST_QUOTA = 1_000  # the kernel's
 
 
 class Cgroups:
@@ -62,8 +63,9 @@ class Cgroups:
         """Give each slot `core_share` of a real core, and all of them together `cores` of those."""
         core_share = max(core_share, LEAST_CORE_SHARE)
         self.allowed = core_share, cores
-        period = max(_PERIOD_MICROSECONDS, round(_LEAST_QUOTA_MICROSECONDS / core_share))
-        quota = max(_LEAST_QUOTA_MICROSECONDS, round(period * core_share))
+        wanted = min(_LONGEST_PERIOD, _GOOD_QUOTA / core_share)
+        period = round(max(_SHORTEST_PERIOD, wanted, _LEAST_QUOTA / core_share))
+        quota = max(_LEAST_QUOTA, round(period * core_share))
         slots = [self._limits / "slots" / str(slot) for slot in range(len(self.slots))]
         for slot in slots:  # v1 refuses a parent's limit that is below a child's
             self._set_quota(slot, "max" if self._v2 else -1, period)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -54,7 +55,7 @@ def build_burner(size: int) -> bytes:
     return _padded({"__main__.py": b"from testbed.mapreduce.burning import main\nmain()\n"}, size)
 
 
-def run_program(program: Path, folder: Path) -> int:
+def run_program(program: Path, folder: Path, paced: bool = False) -> int:
     """Run it on this machine, leave no process of it behind, and give its exit status."""
     with (folder / "stderr").open("wb") as output:
         process = subprocess.Popen(
@@ -67,6 +68,8 @@ def run_program(program: Path, folder: Path) -> int:
             start_new_session=True,
         )
     try:
+        while paced and sys.platform != "win32" and process.poll() is None:
+            _pace(process.pid)
         return process.wait()
     finally:
         if sys.platform != "win32":
@@ -74,6 +77,14 @@ def run_program(program: Path, folder: Path) -> int:
                 os.killpg(process.pid, signal.SIGKILL)
         process.kill()
         process.wait()
+
+
+def _pace(group: int) -> None:
+    """One period of a container's default CPU limit, after whose pause the caches are cold."""
+    for order, seconds in (signal.SIGCONT, 0.005), (signal.SIGSTOP, 0.015):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, order)
+        time.sleep(seconds)
 
 
 def stderr_of(folder: Path) -> str:

@@ -22,7 +22,7 @@ Source = Literal["given", "bundled", "guessed"]
 
 # A sample grows until it takes long enough to time, so a heavy job is given a small one.
 _SAMPLE_BYTES, _ENOUGH_SECONDS = (2_000, 20_000, 200_000, 2_000_000), 0.4
-_REPEATS, _REPEAT_BELOW_SECONDS = 7, 2.0
+_REPEATS, _REPEAT_BELOW_SECONDS = 5, 0.6
 _FEW_BYTES = 10_000
 
 
@@ -58,19 +58,21 @@ def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
 def _time(program: Path, inputs: list[bytes], strict: bool = True) -> tuple[float, list[bytes]]:
     times: list[float] = []
     while len(times) < _REPEATS and sum(times) < _REPEAT_BELOW_SECONDS:
-        seconds, outputs = _run(program, inputs, strict)
+        seconds, outputs = _run(program, inputs, strict, paced=True)
         times.append(seconds)
     return median(times), outputs
 
 
-def _run(program: Path, inputs: list[bytes], strict: bool) -> tuple[float, list[bytes]]:
+def _run(
+    program: Path, inputs: list[bytes], strict: bool, paced: bool = False
+) -> tuple[float, list[bytes]]:
     """Unless `strict`, it may fail: `grep` and its like do when given too little to find."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         for number, data in enumerate(inputs):
             (folder / f"in_{number}").write_bytes(data)
         before = children_seconds()
-        if (status := run_program(program, folder)) and (strict or status == OUT_OF_TIME):
+        if (status := run_program(program, folder, paced)) and (strict or status == OUT_OF_TIME):
             raise JobFailed(stderr_of(folder))
         seconds = children_seconds() - before
         return seconds, [path.read_bytes() for path in sorted(folder.glob("out_*"))]
