@@ -1,15 +1,18 @@
 """The twin beside emulation, on experiments that each stress one thing. Run it as root.
 
 `twin_accuracy.py [REPEATS [NAME…]]`. Repeats differ in seed, and each figure is their mean.
+The second table leaves out the error of the bundled costs: in it, they are scaled so that the twin
+uses as much CPU time as the containers did.
 """
 
 import sys
-from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from testbed.experiment import Experiment
-from testbed.running import run
+import numpy as np
+
+import testbed
+from testbed.experiment.model import Cost
+from testbed.staging.costs import cost_of
 
 HOME = {"name": "home", "count": 4, "up": "20Mbit/s", "down": "50Mbit/s", "delay": "10ms"}
 PLAIN = {"input": {"generate": "4MB"}, "maps": 8, "reduces": 2, "combine": False}
@@ -40,27 +43,36 @@ CASES = {
 
 def figures(settings, simulate):
     with TemporaryDirectory() as out:
-        summary = run(Experiment.model_validate(settings), simulate=simulate, out=Path(out))[1]
+        summary = testbed.run(settings, simulate=simulate, out=out).summary
     assert summary["status"] == "succeeded", summary["errors"]
     moved = ("server_upload_bytes", "server_download_bytes", "peer_bytes")
     return (
         summary["turnaround_seconds"],
         sum(summary[key] for key in moved) / 1e6,
-        summary["server_upload_bytes"] / 1e6,
         summary["power"]["energy_joules"],
+        summary["cpu_seconds"],
     )
 
 
-def mean_figures(settings, repeats, simulate):
-    runs = [figures(settings | {"seed": seed}, simulate) for seed in range(1, repeats + 1)]
-    return map(fmean, zip(*runs, strict=True))
+def three_ways(settings):
+    real, twin = figures(settings, False), figures(settings, True)
+    cost, factor = cost_of(testbed.load(settings).workload)[0], real[-1] / twin[-1]
+    scaled = Cost.model_construct(**{key: factor * value for key, value in cost}).model_dump()
+    return real, twin, figures(testbed.load(settings, {"workload.cost": scaled}), True)
+
+
+def row(name, real, twin):
+    cells = [f"{a:.4g} → {b:.4g} ({b / a - 1:+.1%})" for a, b in zip(real, twin, strict=True)]
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
-    repeats = int(sys.argv[1]) if sys.argv[1:] else 3
-    print("| Experiment | Turnaround, s | All files, MB | From the server, MB | Energy, J |")
-    print("|---|---|---|---|---|")
-    for name in sys.argv[2:] or CASES:
-        real, twin = (mean_figures(CASES[name], repeats, simulate) for simulate in (False, True))
-        cells = [f"{a:.4g} → {b:.4g} ({b / a - 1:+.1%})" for a, b in zip(real, twin, strict=True)]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    seeds = range(1, 1 + (int(sys.argv[1]) if sys.argv[1:] else 3))
+    means = {
+        name: np.mean([three_ways(CASES[name] | {"seed": seed}) for seed in seeds], axis=0)
+        for name in sys.argv[2:] or CASES
+    }
+    for twin in 1, 2:
+        print("\n| Experiment | Turnaround, s | Files, MB | Energy, J | CPU, s |\n" + "|---" * 5 + "|")
+        for name, each in means.items():
+            print(row(name, each[0], each[twin]))

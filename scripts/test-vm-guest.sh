@@ -13,5 +13,6 @@ echo "Linux $(uname -r), with cgroup v2 and netem"
 /opt/venv/bin/python -m compileall -q testbed
 status=0
 HOME=/root CI=true TESTBED_TEST_PATIENCE=$(cat /opt/patience) \
-    /opt/venv/bin/python -m pytest --verbose --color=no @/opt/arguments || status=$?
+    /opt/venv/bin/python -m pytest -p testbed.pytest_plugin --verbose --color=no \
+    --durations=0 @/opt/arguments || status=$?
 echo "$status" >/dev/ttyS1

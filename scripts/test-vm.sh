@@ -61,7 +61,8 @@ pack_checkout() {
 
 boot() {
     # Software emulation works anywhere. Ray may not start in time on a newer emulated CPU.
-    qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nic none \
+    timeout --foreground 1h \
+        qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nic none \
         -nodefaults -display none -no-reboot -serial stdio -serial "file:$scratch/status" \
         -drive "file=$guest/disk,format=raw,if=virtio,snapshot=on" \
         -drive "file=$scratch/input.tar,format=raw,if=virtio" \
@@ -73,10 +74,9 @@ boot() {
             systemd.run_failure_action=poweroff-immediate" </dev/null
 }
 
-# Each cluster takes a minute to start in the guest, so by default there are only two.
-# The jitter test is left out: the slow guest overshoots the 3 ms that it allows.
-[ $# -gt 0 ] || set -- tests/containers/test_cluster.py tests/containers/test_jobs.py \
-    -k "(test_cluster and not jitter) or fifth_the_speed"
+# Each cluster takes a minute to start in the guest, so by default there are only a few.
+[ $# -gt 0 ] || set -- tests/containers/test_cluster.py tests/containers/test_changes.py \
+    tests/containers/test_whole.py
 
 install_host_packages
 [ -f "$guest/disk" ] || build_guest

@@ -1,14 +1,14 @@
 # The CPU time of the bundled jobs, with and without their combiners, for the twin.
 # Medians from benchmarks/job_costs.py, on generated text in splits of 500 kB.
 grep:
-  combined: {start: 35.8ms, map: 13.1ms/MB, reduce: 266ms/MB}
-  plain: {start: 36.8ms, map: 12.3ms/MB, reduce: 57.8ms/MB}
+  combined: {start: 68.4ms, map: 25.3ms/MB, reduce: 338ms/MB}
+  plain: {start: 75.8ms, map: 15.8ms/MB, reduce: 45.5ms/MB}
 inverted-index:
-  combined: {start: 35.2ms, map: 603ms/MB, reduce: 165ms/MB}
-  plain: {start: 35.9ms, map: 419ms/MB, reduce: 106ms/MB}
+  combined: {start: 77.9ms, map: 1.14s/MB, reduce: 277ms/MB}
+  plain: {start: 72ms, map: 804ms/MB, reduce: 168ms/MB}
 monte-carlo:
-  combined: {start: 42.8ms, map: 10.3s/MB, reduce: 0ms/MB}
-  plain: {start: 38.6ms, map: 10.3s/MB, reduce: 32.7ms/MB}
+  combined: {start: 72.8ms, map: 15.3s/MB, reduce: 0ms/MB}
+  plain: {start: 80.4ms, map: 16.3s/MB, reduce: 0ms/MB}
 wordcount:
-  combined: {start: 38.8ms, map: 139ms/MB, reduce: 398ms/MB}
-  plain: {start: 35.5ms, map: 104ms/MB, reduce: 79ms/MB}
+  combined: {start: 72.4ms, map: 267ms/MB, reduce: 656ms/MB}
+  plain: {start: 76.5ms, map: 238ms/MB, reduce: 153ms/MB}

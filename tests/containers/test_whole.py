@@ -1,0 +1,29 @@
+"""Whole jobs that measure nothing, so that they also hold on a slow machine."""
+
+import pytest
+from helpers import settings
+
+pytestmark = pytest.mark.containers
+
+
+def test_a_word_count_through_a_pause_a_partition_and_the_restart_of_a_node_and_the_server(testbed):
+    faults = [
+        {"kind": "pause", "node": "n-1", "when": "map_started", "for": "2s"},
+        {"kind": "partition", "node": "n-2", "when": "map_started", "for": "2s"},
+        {"kind": "kill", "node": "trigger", "when": "map_validated", "for": "1s"},
+        {"kind": "kill", "node": "server", "when": "reduce_created", "for": "1s"},
+    ]
+    nodes = [{"name": "n", "count": 2, "up": "1Mbit/s", "delay": "10ms"}]
+    job = settings(nodes, workload={"input": {"generate": "20kB"}, "maps": 2}, cpu_scale=0.5)
+    result = testbed.run(job, faults=faults, simulate=False)
+    assert result.summary["output_checked"]
+    assert len(result.events("node_restarted")) == 2
+
+
+def test_fifty_nodes_reach_each_other_with_the_default_neighbour_table(testbed):
+    """Linux's 1,024 entries are for all namespaces together. On a bridge 33 nodes fill them."""
+    workload = {"model": {"map_output": "100kB", "map": "1ms", "reduce": "1ms"}}
+    job = settings(50, workload=workload | {"maps": 50, "reduces": 50}, cpu_scale=1)
+    result = testbed.run(job, settings={"boinc.replicas": 1}, simulate=False)
+    assert len({(each["node"], each["source"]) for each in result.events("downloaded")}) > 1024
+    assert not result.events("download_failed")
