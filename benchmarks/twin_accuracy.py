@@ -73,6 +73,8 @@ if __name__ == "__main__":
         for name in sys.argv[2:] or CASES
     }
     for twin in 1, 2:
-        print("\n| Experiment | Turnaround, s | Files, MB | Energy, J | CPU, s |\n" + "|---" * 5 + "|")
+        print(
+            "\n| Experiment | Turnaround, s | Files, MB | Energy, J | CPU, s |\n" + "|---" * 5 + "|"
+        )
         for name, each in means.items():
             print(row(name, each[0], each[twin]))

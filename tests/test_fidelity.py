@@ -6,7 +6,7 @@ from helpers import cli
 from testbed.emulation.fidelity import Strain, Verdict, reasons
 from testbed.results.tally import Tally
 
-QUIET = Strain(10, 0.4, 200, 9, 10_000, 400, 0, 4 * 10**9, 0)
+QUIET = Strain(10, 0.4, 200, 9, 10_000, 400, 0, 4 * 10**9, 0, 60, 2.5)
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,7 @@ QUIET = Strain(10, 0.4, 200, 9, 10_000, 400, 0, 4 * 10**9, 0)
         ({}, []),
         ({"starved_cpu_seconds": 0.6}, ["cpu"]),
         ({"cpu_seconds": 0.1, "starved_cpu_seconds": 0.05}, []),
+        ({"saturated_seconds": 4}, ["saturation"]),
         ({"late_samples": 11}, ["meter"]),
         ({"late_packets": 600}, ["packets"]),
         ({"dropped_packets": 1}, ["packets"]),

@@ -63,15 +63,14 @@ class EmulatedCluster:
         return time.monotonic() - self._orders.origin
 
     def build(self) -> None:
-        """Containers, links and limits, while Ray starts."""
+        """Ray, and then containers, links and limits."""
         how = {"delay": self._network.delay_method, "congestion_control": CONGESTION_CONTROL}
         self.record("network_built", run=self._workspace.run_id, **how)
         self._workspace.ray.mkdir()
+        start_ray(self._workspace.ray)  # by itself: on a busy machine it gives up
         pool, members = ThreadPoolExecutor(4), self._members.values()
         try:
-            provided = pool.map(self._provide, members, [member.node for member in members])
-            start_ray(self._workspace.ray)  # in this thread: Ray's processes die with their starter
-            list(provided)
+            list(pool.map(self._provide, members, [member.node for member in members]))
         finally:
             pool.shutdown(cancel_futures=True)
 

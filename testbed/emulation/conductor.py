@@ -49,12 +49,10 @@ def main(workspace: Workspace, lock: int) -> int:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
         pass
-    except (CannotEmulate, DockerException, OSError) as error:
+    except Exception as error:
         traceback.print_exc()
-        workspace.refusal.write_text(str(error))
-        return 1
-    except Exception:
-        traceback.print_exc()
+        expected = isinstance(error, CannotEmulate | DockerException | OSError)
+        workspace.refusal.write_text(str(error) if expected else f"the emulator failed: {error!r}")
         return 1
     finally:
         _tear_down(workspace)

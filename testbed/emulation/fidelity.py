@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from testbed.events import Record
 
-TOLERANCE = 0.05  # of CPU time, of samples and of packets
+TOLERANCE = 0.05  # of time, of samples and of packets
 # Below these, a share says little.
 _LEAST_CPU_SECONDS, _LEAST_SAMPLES, _LEAST_PACKETS = 0.1, 5, 100
+_LEAST_SATURATED_SECONDS = 2
 _LEAST_MEMORY_BYTES, _MOST_SWAPPED_BYTES = 200_000_000, 20_000_000
 
 
@@ -22,6 +23,10 @@ class Strain(NamedTuple):
     dropped_packets: int
     least_free_bytes: int
     swapped_bytes: int
+    seconds: float
+    saturated_seconds: (
+        float  # in which the machine, or the server's or a client's process, was full
+    )
 
 
 def reasons(strain: Strain) -> dict[str, str]:
@@ -31,6 +36,11 @@ def reasons(strain: Strain) -> dict[str, str]:
         found["cpu"] = (
             f"Tasks waited for a core beyond their own limits, and lost {share:.0%} of their CPU "
             "time. Stop other programs, or lower `cpu_scale`."
+        )
+    if share := _excess(strain.saturated_seconds, strain.seconds, _LEAST_SATURATED_SECONDS):
+        found["saturation"] = (
+            f"For {share:.0%} of the run the machine, the server or a client had no CPU to spare, "
+            "which slows transfers. Stop other programs, or give the links lower rates."
         )
     if share := _excess(strain.late_samples, strain.samples, _LEAST_SAMPLES):
         found["meter"] = (

@@ -37,6 +37,7 @@ _RAY_SETTINGS = {
     # A paused node answers no pings, and must not be taken for dead.
     "RAY_grpc_keepalive_time_ms": "2000000000",
     "RAY_grpc_client_keepalive_time_ms": "2000000000",
+    "MALLOC_ARENA_MAX": "2",  # a worker has twenty threads
     # The fork server must have one thread.
     "OPENBLAS_NUM_THREADS": "1",
 }

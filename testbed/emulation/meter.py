@@ -10,6 +10,7 @@ import psutil
 from testbed.emulation.cgroups import Cgroups, CpuCounter
 from testbed.emulation.fidelity import Strain, Verdict
 from testbed.emulation.network import Network
+from testbed.emulation.saturation import Saturation
 from testbed.emulation.starvation import Starvation
 from testbed.events import Record
 from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
@@ -35,7 +36,7 @@ class Meter:
         self._now = now
         self._verdict = Verdict(record)
         self._nodes: dict[int, tuple[str, list[Life]]] = {}
-        self._samples = self._late_samples = 0
+        self.forget_set_up()
         self._least_free, self._swapped = psutil.virtual_memory().total, psutil.swap_memory().sin
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_sampling, name="meter", daemon=True)
@@ -48,6 +49,7 @@ class Meter:
     def forget_set_up(self) -> None:
         """Starting the nodes takes all of the machine, and is no part of the experiment."""
         self._samples = self._late_samples = 0
+        self._saturation = Saturation()
 
     def __enter__(self) -> None:
         self._sample()
@@ -82,11 +84,16 @@ class Meter:
 
     def _review(self, final: bool) -> None:
         used = starved = 0.0
-        for _, lives in list(self._nodes.values()):
-            lives[-1].starvation.update(lives[-1].tasks.seconds())
-            used += sum(life.tasks.seconds() for life in lives)
+        agents, saturation = {}, self._saturation
+        for number, (_, lives) in list(self._nodes.items()):
+            tasks = [life.tasks.seconds() for life in lives]
+            lives[-1].starvation.update(tasks[-1])
+            used += sum(tasks)
             starved += sum(life.starvation.lost for life in lives)
+            agents[number] = lives[-1].whole.seconds() - tasks[-1]
+        saturation.update(self._now(), agents)
         self._least_free = min(self._least_free, psutil.virtual_memory().available)
         memory = self._least_free, psutil.swap_memory().sin - self._swapped
         samples, packets = (self._samples, self._late_samples), self._network.packet_counts()
-        self._verdict.review(Strain(used, starved, *samples, *packets, *memory), final)
+        seconds = saturation.seconds, saturation.saturated_seconds
+        self._verdict.review(Strain(used, starved, *samples, *packets, *memory, *seconds), final)

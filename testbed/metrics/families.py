@@ -18,7 +18,7 @@ from testbed.metrics.watching import Watch
 LABELLED_CLIENTS = 250  # all that can be emulated; a larger simulation's totals count the rest too
 _STAGES = ("map", "reduce")
 _STATUSES = ("running", "succeeded", "failed", "interrupted")
-_STRAINS = ("cpu", "meter", "packets", "memory")
+_STRAINS = ("cpu", "saturation", "meter", "packets", "memory")
 
 
 class Family(NamedTuple):

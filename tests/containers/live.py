@@ -12,7 +12,8 @@ from pathlib import Path
 from helpers import TESTBED, Run, matching
 
 # Scales waits on a slow machine, such as an emulated one.
-PATIENCE = 60 * float(os.environ.get("TESTBED_TEST_PATIENCE", 1))
+SLOWNESS = float(os.environ.get("TESTBED_TEST_PATIENCE", 1))
+PATIENCE = 60 * SLOWNESS
 
 # Each line of input says what its map does.
 OBEDIENT_JOB = """

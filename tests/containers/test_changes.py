@@ -5,7 +5,7 @@ import pytest
 from helpers import settings, write_experiment
 
 from containers.links import PAYLOAD_SHARE, goodput, round_trips
-from containers.live import launched, obedient_workload
+from containers.live import SLOWNESS, launched, obedient_workload
 
 pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
@@ -17,7 +17,7 @@ def rate(times, counter, start, end):
 def test_one_transfer_at_10_then_2_mbit_then_unlimited(testbed):
     faults = [
         {"kind": "link", "node": "n-1", "down": down, "at": at}
-        for at, down in (("3s", "2Mbit/s"), ("6s", "unlimited"))
+        for at, down in (("3s", "2Mbit/s"), ("10s", "unlimited"))
     ]
     workload = {"model": {"input": "30MB", "map": "1ms"}, "maps": 1}
     job = settings([{"name": "n", "count": 1, "down": "10Mbit/s"}], workload=workload)
@@ -30,7 +30,9 @@ def test_one_transfer_at_10_then_2_mbit_then_unlimited(testbed):
         found = 8 * rate(link.time, link.received_bytes, end - 2, end - 0.2)
         assert found == pytest.approx(expected, rel=0.05)
     (transfer,) = result.events("downloaded", bytes=30_000_000)
-    assert transfer["time"] - lifted < 5  # at 10 Mbit/s the rest would take 20 s
+    assert transfer["time"] - lifted < 5 * SLOWNESS  # at 10 Mbit/s the rest would take 20 s
+    seconds = np.arange(lifted, transfer["time"], 0.5)
+    assert max(8 * rate(link.time, link.received_bytes, t, t + 1) for t in seconds) > 15e6
     assert not result.events("download_failed")
 
 

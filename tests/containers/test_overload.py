@@ -52,3 +52,14 @@ def test_a_frozen_meter_counts_every_sample_that_it_missed(tmp_path):
         conductor.resume()
         live.wait_for("machine_strained", kind="meter")
     assert live.summary["fidelity"]["measured"]["late_samples"] >= 13
+
+
+@pytest.mark.parametrize(
+    ("rate", "size", "verdict"),
+    [("100Mbit/s", "60MB", "faithful"), ("100Gbit/s", "1GB", "distorted")],
+)
+def test_links_that_are_faster_than_the_machine_distort_a_run(testbed, rate, size, verdict):
+    workload = {"model": {"input": size, "map": "1ms"}, "maps": 8}
+    job = settings(8, server={"up": rate}, workload=workload, boinc={"replicas": 1})
+    found = testbed.run(job, settings={"cpu_scale": 0.1}, simulate=False).summary["fidelity"]
+    assert found["verdict"] == verdict, found

@@ -11,6 +11,7 @@ from testbed.boinc.messages import File
 from testbed.boinc.server import Server
 from testbed.boinc.wire import uploads
 from testbed.boinc.wire.elements import FILE_NAME, Malformed
+from testbed.boinc.wire.receiving import blocks_of
 from testbed.boinc.wire.replies import Project, for_stock_client, write_reply
 from testbed.boinc.wire.requests import read_request
 from testbed.experiment.topology import Node
@@ -104,7 +105,7 @@ def project_site(
 
         async def blocks() -> AsyncIterator[bytes]:
             yield first_block
-            async for block in http.content.iter_any():
+            async for block in blocks_of(http.content, http.content_length, http.transport):
                 yield block
 
         whole = await files.receive(file, offset, blocks())

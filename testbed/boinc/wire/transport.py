@@ -19,6 +19,7 @@ from testbed.boinc.messages import File, Peer, WorkReply, WorkRequest
 from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire import uploads
 from testbed.boinc.wire.project_site import listening
+from testbed.boinc.wire.receiving import blocks_of
 from testbed.boinc.wire.replies import Project, read_reply
 from testbed.boinc.wire.requests import write_request
 from testbed.boinc.world import CONNECT_SECONDS, STALL_SECONDS, FindOutput, Refused, Unreachable
@@ -47,8 +48,9 @@ class Transport:
         md5, path = hashlib.md5(), self._disk.path(file)
         async with _connection(STALL_SECONDS) as session, session.get(url) as response:
             path.unlink(missing_ok=True)  # it may be linked to a file that is served
+            transport = response.connection and response.connection.transport
             with path.open("wb") as out:
-                async for block in response.content.iter_any():
+                async for block in blocks_of(response.content, response.content_length, transport):
                     if out.tell() + len(block) > file.size:
                         raise Refused(f"{file.name} is longer than it should be")
                     md5.update(block)

@@ -58,7 +58,7 @@ class GreenMap(Paper):
 
     def cases(self) -> dict[str, Case]:
         size = _SMALL if self.small else ()
-        shorter = ["workload.task_time=7s", "power.window=200ms"] if self.small else []
+        shorter = ["workload.task_time=20s", "power.window=200ms"] if self.small else []
         cases = {"profile": Case("greenmap-profile", shorter, seeds=2)}
         for policy in POLICIES[:2]:
             changes = *(_SMALL_TRACE if self.small else ()), f"scheduler={policy}"
