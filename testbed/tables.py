@@ -11,6 +11,8 @@ from testbed.errors import BadInput
 
 MAX_BYTES = 100_000_000
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# A comment, unlike a spreadsheet's `#N/A` or `#DIV/0!`; or a row of totals.
+_ASIDE = re.compile(r"#(?![A-Z][A-Z/0]*[!?]?$)|(?i:(grand )?totals?|sum):?$")
 _LINES_TRIED = 50
 
 
@@ -44,7 +46,7 @@ class Table:
 def read_table(path: Path, first_number: int = 0) -> Table:
     """Data begins at the first row that is mostly numbers from column `first_number` on.
 
-    Above it may be a title and a header. Empty rows, comments and empty columns are dropped.
+    Above it may be a title and a header. Empty rows and columns, comments and totals are dropped.
     """
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -73,7 +75,7 @@ def _rows(lines: list[str], separator: str) -> list[Row]:
         cells = [cell.strip() for cell in written]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not cells[0].startswith("#"):
+        if cells and not _ASIDE.match(cells[0]):
             rows.append(Row(reader.line_num, cells))
     return rows
 

@@ -58,6 +58,7 @@ def test_a_meters_file_as_people_save_it(figures, text):
         ("0,4.8", ",4.8", ":2: the time is missing"),
         ("1,5.5", "1,-5.5", ":3: the current of a is negative"),
         ("3,3,3,3,3", "1.5,3,3,3,3", ":5: time runs backwards"),
+        ("0,4.8", "#DIV/0!,4.8", ":2: the time '#DIV/0!' is not a number"),
         ("1,5.5", "1,nan", ":3: the current of a 'nan' is not a number"),
         ("1,5.5", '"1,000",5.5', ":3: the time '1,000' is ambiguous"),
         ("time,a", "time,a (mA)", ": the column 'a .mA.' is not in seconds or amperes"),

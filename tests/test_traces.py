@@ -59,6 +59,7 @@ def test_swim_sizes_become_blocks_with_a_scale_and_a_cap(tmp_path):
     "text",
     [
         SWIM.replace("\n", "\t\r\n"),
+        f"# one day\n{SWIM}Total\t90\t50\t9\t9\t9\n",
         "\ufeff" + SWIM.replace("\t", ";"),
         "Facebook, 2009\n\nid,submit,gap,in,shuffle,out\n" + SWIM.replace("\t", ","),
         SWIM.replace("\t", "  ").replace("\n", " /some/path\n\n"),
