@@ -1,13 +1,13 @@
 """The Python API. See docs/python.md."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from testbed import running
-from testbed.errors import BadInput, CannotEmulate
-from testbed.events import Event, read_events
+from testbed.errors import BadInput, CannotEmulate, suggest
+from testbed.events import EVENTS, Event, read_events
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
 from testbed.results.folder import RunFolder
@@ -39,9 +39,18 @@ class Result:
         return {key: value for key, _, value in (line.partition("\t") for line in lines)}
 
     def events(self, name: str | None = None, /, **fields: object) -> list[Event]:
-        """The events of this name whose fields have these values."""
-        wanted = (fields | ({"event": name} if name else {})).items()
-        return [each for each in read_events(self._files.events) if wanted <= each.items()]
+        """The events of this name whose fields have these values.
+
+        What could never match is an error, or a misspelt `assert not` would always pass.
+        """
+        _require_known("event", [name] if name else [], EVENTS)
+        named = [each for each in read_events(self._files.events) if name in (None, each["event"])]
+        if named:
+            _require_known("field", fields, {key: None for each in named for key in each})
+        if "node" in fields:
+            nodes = [node.name for node in self.experiment.topology.everyone]
+            _require_known("node", [str(fields["node"])], nodes)
+        return [each for each in named if fields.items() <= each.items()]
 
     def __repr__(self) -> str:
         return f"<Result {self.summary['status']} in {self.folder}>"
@@ -68,3 +77,9 @@ def run(
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt
     return Result(folder.path)
+
+
+def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise BadInput(f"no {kind} is named '{name}'. {suggest(name, known)}")

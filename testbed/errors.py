@@ -22,7 +22,7 @@ class JobFailed(Exception):
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The mend for a name that is not known: the nearest one, or else the choices."""
-    choices = list(known)
+    choices = list(dict.fromkeys(known))
     if nearest := get_close_matches(wrong.lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Use one of: {', '.join(choices[:20])}."

@@ -20,6 +20,13 @@ TRIGGERS = (
     *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
     *("map_lost", "map_recomputed", "hosting_stopped", "node_killed", "node_restarted"),
 )
+EVENTS = (
+    *TRIGGERS,
+    *("network_built", "node_started", "node_joined", "node_lost", "job_failed", "run_stopped"),
+    *("task_cancelled", "map_cut", "fell_back", "fault_fired", "fault_ended", "result_corrupted"),
+    *(f"stack_{state}" for state in ("on", "draining", "off", "waking")),
+    *(f"machine_{step}" for step in ("strained", "recovered", "measured")),
+)
 
 
 def has_node(event: str) -> bool:

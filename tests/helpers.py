@@ -8,6 +8,7 @@ from pathlib import Path
 from testbed import running
 from testbed.api import Result
 from testbed.experiment import Experiment
+from testbed.experiment.loading import load_stored_experiment
 from testbed.results.folder import RunFolder
 
 TESTBED = [sys.executable, "-m", "testbed"]
@@ -46,6 +47,10 @@ class Run(Result):
     @property
     def summary(self):
         return Result(self.folder).summary
+
+    @property
+    def experiment(self):
+        return load_stored_experiment(self._files.experiment)
 
 
 def matching(events, name=None, **fields):

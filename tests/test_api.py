@@ -46,6 +46,18 @@ def test_loading_a_loaded_experiment_changes_nothing(name):
     assert testbed.load(testbed.load(name)) == testbed.load(name)
 
 
+def test_a_question_that_no_event_could_answer_is_an_error(tmp_path):
+    result = testbed.run("greenmap-small", simulate=True, out=tmp_path)
+    assert result.events("task_invalid", node="rack-1") == []
+    for name, fields, mend in (
+        ("task_invalidated", {}, "'task_invalid'"),
+        ("task_sent", {"nodes": "rack-1"}, "'node'"),
+        ("task_invalid", {"node": "rack"}, "'rack-"),
+    ):
+        with pytest.raises(testbed.BadInput, match=f"Did you mean {mend}"):
+            result.events(name, **fields)
+
+
 def own_state():
     namespace = os.path.exists("/proc/self/ns") and os.readlink("/proc/self/ns/net")
     threads = [each for each in threading.enumerate() if not each.daemon]

@@ -33,7 +33,7 @@ def test_kill_for_good_has_the_task_reissued(run):
     assert not [
         e for e in result.events("downloaded", node=dead["node"]) if e["time"] > dead["time"]
     ]
-    assert result.summary["reissues"] >= 1
+    assert result.summary["reissues"] >= 1 <= result.summary["missed_deadlines"]
     assert result.summary["output_checked"]
 
 
@@ -50,7 +50,8 @@ def test_a_killed_node_comes_back_and_does_its_task_again(run):
 def test_pause_holds_a_task_up_and_slow_stretches_one(run):
     pause = {"kind": "pause", "node": "n-1", "at": "1s", "for": "3s"}
     slow = {"kind": "slow", "node": "n-2", "factor": 4}
-    result = run(faults=[pause, slow], settings=SLEEPERS | {"boinc.deadline": "1min"})
+    passing = {"kind": "slow", "node": "n-3", "factor": 10, "for": "200ms"}
+    result = run(faults=[pause, slow, passing], settings=SLEEPERS | {"boinc.deadline": "1min"})
     took = {
         each["node"]: each["time"] - result.events("map_started", task=each["task"])[0]["time"]
         for each in result.events("map_finished")
@@ -98,6 +99,7 @@ def test_wrong_bytes_from_peers_are_noticed(run):
     result = run(faults=[{"kind": "corrupt-peer", "node": "n"}])
     failures = result.events("download_failed")
     assert failures and all("wrong hash" in each["cause"] for each in failures)
+    assert result.summary["failed_downloads"] == len(failures)
     assert result.summary["peer_bytes"] == 0 < result.summary["server_fallbacks"]
 
 

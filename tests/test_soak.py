@@ -7,7 +7,7 @@ import pytest
 from containers.live import leftovers
 from helpers import settings
 
-from testbed.events import TRIGGERS, has_node
+from testbed.events import EVENTS, TRIGGERS, has_node
 from testbed.experiment.faults import KINDS
 
 IN_THE_TWIN = int(os.environ.get("SOAK_TWIN", 40))
@@ -65,6 +65,7 @@ def test_in_the_twin(testbed, seed):
     real = seed % 4 == 0  # the rest are modelled, which is ten times as quick
     result = testbed.run(random_experiment(seed, real), simulate=True)
     assert result.summary["output_checked"] == real
+    assert {each["event"] for each in result.events()} <= set(EVENTS)
 
 
 @pytest.mark.containers

@@ -97,6 +97,10 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(
             ("recovery", f"{counts[0]}, {counts[1]} to the server, {share:.0%} of CPU wasted")
         )
+    if late := summary["missed_deadlines"]:
+        rows.append(("late", f"{count(late, 'task')} missed `boinc.deadline`"))
+    if failed := summary["failed_downloads"]:
+        rows.append(("downloads", f"{failed:,} failed: see `download_failed` in events.jsonl"))
     return rows
 
 

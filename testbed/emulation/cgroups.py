@@ -67,8 +67,8 @@ class Cgroups:
         period = round(max(_SHORTEST_PERIOD, wanted, _LEAST_QUOTA / core_share))
         quota = max(_LEAST_QUOTA, round(period * core_share))
         slots = [self._limits / "slots" / str(slot) for slot in range(len(self.slots))]
-        for slot in slots:  # v1 refuses a parent's limit that is below a child's
-            self._set_quota(slot, "max" if self._v2 else -1, period)
+        for slot in [] if self._v2 else slots:  # v1 never lets a child's limit exceed its parent's
+            (slot / "cpu.cfs_quota_us").write_text("-1")
         self._set_quota(self._limits / "slots", quota * cores, period)
         for slot in slots:
             self._set_quota(slot, quota, period)
@@ -85,7 +85,7 @@ class Cgroups:
                 with open(f"{slot[0]}/{name}", "rb", buffering=0) as listing:
                     yield listing.read().decode().split()
 
-    def _set_quota(self, cgroup: Path, quota: int | str, period: int) -> None:
+    def _set_quota(self, cgroup: Path, quota: int, period: int) -> None:
         v1 = {"cpu.cfs_period_us": str(period), "cpu.cfs_quota_us": str(quota)}
         for name, value in ({"cpu.max": f"{quota} {period}"} if self._v2 else v1).items():
             (cgroup / name).write_text(value)

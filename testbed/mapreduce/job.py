@@ -48,7 +48,8 @@ def yielded(results: Iterable[Iterable[Pair]], function: str) -> Iterator[Pair]:
 
 def check_pair(pair: Pair, function: str) -> Pair:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not isinstance(pair[0], str):
-        raise JobError(f"{function} gave {pair!r:.80}. It must `yield key, value`, with a str key.")
+        mend = "It must `yield key, value`, not return them, with a str key."
+        raise JobError(f"{function} gave {pair!r:.80}. {mend}")
     return pair
 
 

@@ -70,6 +70,8 @@ def summarise(
         "tasks": tasks,
         "reissues": tally.reissues,
         "server_fallbacks": tally.fallbacks,
+        "missed_deadlines": tally.missed_deadlines,
+        "failed_downloads": tally.failed_downloads,
         "cpu_seconds": sum(float(each.cpu_seconds[-1]) for each in series.values()),
         "wasted_cpu_seconds": wasted_cpu_seconds(tally, series),
         "power": run_meter(experiment, tally, series).figures(noisy=mode == "emulated"),

@@ -46,7 +46,7 @@ class Tally:
         self.switches: dict[str, list[float]] = {}  # when a node went off, on, off…
         self.machine: dict[str, float] = {}  # what the verdict on its fidelity rests on
         self.audit = Audit()
-        self.fallbacks = self.reissues = 0
+        self.fallbacks = self.reissues = self.missed_deadlines = self.failed_downloads = 0
         self.computations: list[Computation] = []
         self._latest: dict[str, Computation] = {}  # by task
         self._computing: defaultdict[str, dict[str, Computation]] = defaultdict(dict)  # by node
@@ -74,10 +74,13 @@ class Tally:
                 self._state[event["task"]] = state
                 self.tasks[event["stage"], state] += 1
                 self._count_unsent(event["stage"], event)
+                self.missed_deadlines += state == "late"
                 if state == "sent":
                     first = self._first_replicas.get(event["unit"], 0)
                     self._first_replicas[event["unit"]] = first - 1
                     self.reissues += first <= 0
+            case "download", "failed":
+                self.failed_downloads += 1
             case "fell", "back":
                 self.fallbacks += 1
             case "node", "killed" | "lost":
