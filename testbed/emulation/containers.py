@@ -25,6 +25,7 @@ from testbed.errors import CannotEmulate
 RUN_LABEL, NODE_LABEL = "testbed.run", "testbed.node"
 _LIFELINE = "/run/lifeline"
 _REMOVAL_SECONDS = 60
+_FREEZE_TRIES = 100
 
 
 class Container:
@@ -33,7 +34,15 @@ class Container:
         self.pid = int(api.inspect_container(identity)["State"]["Pid"])  # of its first process
 
     def freeze(self, frozen: bool) -> None:
-        (self._api.pause if frozen else self._api.unpause)(self._id)
+        # On cgroup v1 Docker tries only briefly, and misses a task that its CPU limit holds back.
+        for _ in range(_FREEZE_TRIES):
+            try:
+                (self._api.pause if frozen else self._api.unpause)(self._id)
+                return
+            except APIError as error:
+                if "unable to freeze" not in str(error):
+                    raise
+        raise CannotEmulate("Docker cannot pause so slow a node. Raise `cpu_scale`.")
 
     def kill(self) -> None:
         """Returns once all its processes are gone."""
