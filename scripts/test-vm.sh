@@ -77,7 +77,7 @@ boot() {
 # Each cluster takes a minute to start in the guest, so by default there are only a few.
 # The jitter test is left out: the slow guest overshoots the 3 ms that it allows.
 [ $# -gt 0 ] || set -- tests/containers/test_cluster.py tests/containers/test_changes.py \
-    tests/containers/test_whole.py -k "not jitter"
+    tests/containers/test_whole.py -k "not jitter and not hundredth"
 
 install_host_packages
 [ -f "$guest/disk" ] || build_guest

@@ -1,5 +1,7 @@
 """Limits that change while a run goes on, measured."""
 
+import time
+
 import numpy as np
 import pytest
 from helpers import settings, write_experiment
@@ -46,6 +48,7 @@ def test_a_restarted_node_has_its_rate_delay_and_cpu_limit_again(tmp_path):
     )
     with launched(file, tmp_path / "run") as live:
         began = live.wait_for("map_started", count=2)["time"]
+        time.sleep(5)  # its CPU is measured while the machine does nothing else
         assert min(round_trips(live, "server", "n", 10)) == pytest.approx(30, rel=0.05)
         assert goodput(live, "server", "n") == pytest.approx(8e6 * PAYLOAD_SHARE, rel=0.05)
     cpu = live.samples["n"]

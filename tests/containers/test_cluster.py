@@ -1,6 +1,7 @@
 """One live cluster, measured from outside."""
 
 import statistics
+import subprocess
 import time
 from pathlib import Path
 from urllib.request import urlopen
@@ -78,6 +79,14 @@ def test_a_scrape_shows_the_busy_node_drawing_more_than_the_idle(cluster):
         < metrics["downloaded_bytes_total", "server"]
         < metrics["link_bytes_total", "server", "up"]
     )
+
+
+def test_the_neighbour_table_does_not_grow_with_those_that_a_node_talks_to(cluster):
+    """Linux's default has 1,024 entries for all namespaces, which 33 nodes on a bridge fill."""
+    for other in "far-2", "adsl", "server":
+        assert round_trips(cluster, "far-1", other, 1)
+    listing = subprocess.check_output(cluster.inside("far-1", "ip", "-4", "neigh"), text=True)
+    assert [line.split()[-1] for line in listing.splitlines()] == ["PERMANENT"] * 2
 
 
 def test_nodes_are_set_up_from_outside(cluster):

@@ -24,12 +24,3 @@ def test_a_busy_node_with_a_hundredth_of_a_core_can_be_paused(testbed):
     pause = {"kind": "pause", "node": "n", "at": "1s", "for": "100ms"}
     job = settings(2, workload={"task_time": "10s", "maps": 1}, cpu_scale=0.01)
     assert testbed.run(job, faults=[pause], simulate=False).events("fault_ended")
-
-
-def test_fifty_nodes_reach_each_other_with_the_default_neighbour_table(testbed):
-    """Linux's 1,024 entries are for all namespaces together. On a bridge 33 nodes fill them."""
-    workload = {"model": {"map_output": "100kB", "map": "1ms", "reduce": "1ms"}}
-    job = settings(50, workload=workload | {"maps": 50, "reduces": 50}, cpu_scale=1)
-    result = testbed.run(job, settings={"boinc.replicas": 1}, simulate=False)
-    assert len({(each["node"], each["source"]) for each in result.events("downloaded")}) > 1024
-    assert not result.events("download_failed")
