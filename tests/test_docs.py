@@ -40,7 +40,9 @@ def test_each_example_of_settings_runs(testbed, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     Path("picky.py").write_text(blocks("policies", "python")[0])
     for block in blocks(page, "yaml"):
-        usual = settings(HOMES, workload={"task_time": "5s", "reduces": 2})
+        usual = settings(
+            HOMES, workload={"task_time": "5s", "reduces": 2, "model": {"map_output": "10kB"}}
+        )
         testbed.run(usual | YAML(typ="safe").load(block))
 
 

@@ -138,7 +138,9 @@ def test_check_measures_a_cost_that_ends_the_guessing(tmp_path):
     cost = re.search(r"cost: (\{.*\})", cli("check", file).stdout)[1]
     measured = run(file, "--simulate", "--set", f"workload.cost={cost}", out=tmp_path / "measured")
     assert "guesses" not in measured.process.stdout + measured.process.stderr
-    assert measured.summary["stage_seconds"]["map"] == pytest.approx(0.3 / 0.25, rel=0.15)
+    # The job runs in a fork, whose own clock leaves out Python's start.
+    seconds = measured.experiment.workload.cost.start + 0.3
+    assert measured.summary["stage_seconds"]["map"] == pytest.approx(seconds / 0.25, rel=0.15)
 
 
 def test_an_experiment_past_the_limits_is_refused_before_it_starts(tmp_path):
