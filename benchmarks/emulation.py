@@ -128,6 +128,8 @@ def largest(folder):
     summary = run(folder, {"nodes": [HOME | {"count": 150}]}, workload, cpu_scale=0.008)
     outcome = f"ready in {summary['setup_seconds']:.0f} s, {summary['fidelity']['verdict']}"
     row("A large run that completes", "The paper: 50", f"150 nodes, {outcome}", "150 nodes")
+    for reason in summary["fidelity"]["reasons"]:
+        print(reason, file=sys.stderr)
 
 
 if __name__ == "__main__":
