@@ -104,7 +104,7 @@ def leftovers(run_id):
 def launched(file, out, *arguments):
     command = [*TESTBED, "run", file, "--out", out, "--no-report", *arguments]
     with out.with_suffix(".err").open("w") as errors:
-        process = subprocess.Popen(command, stderr=errors)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
     try:
         yield Live(out, process)
     finally:
