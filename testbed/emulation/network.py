@@ -112,8 +112,9 @@ class Network:
                     *neighbour(HEAD_ADDRESS, mac(3, number), "ctl0"),
                     f"route add 10.1.0.0/16 via {GATEWAY} congctl {CONGESTION_CONTROL}",
                 ),
-                # Windows large enough for fast, long paths.
-                "sysctl -qw net.ipv4.tcp_rmem='4096 131072 33554432'"
+                # Windows large enough for fast, long paths. The receiver's is so from the start:
+                # some kernels grow it more slowly than slow start does the sender's.
+                "sysctl -qw net.ipv4.tcp_rmem='4096 4194304 33554432'"
                 " net.ipv4.tcp_wmem='4096 16384 33554432'",
                 # A Ray worker looks for its raylet at its own address.
                 f"iptables -t nat -A OUTPUT -p tcp -d {control} --dport {RAYLET_PORT}"

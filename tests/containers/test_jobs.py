@@ -53,6 +53,26 @@ def test_a_node_of_a_fifth_the_speed_takes_five_times_as_long(tmp_path):
     assert took["slow"] / took["fast"] == pytest.approx(5, rel=0.15)
 
 
+@pytest.mark.alone
+def test_far_transfers_take_the_round_trips_of_slow_start_and_no_more(tmp_path):
+    """As in the twin, which has no receive window: the kernel's own can add two or three."""
+    nodes = [{"name": "far", "up": "20Mbit/s", "down": "50Mbit/s", "delay": "125ms"}]
+    workload = {"model": {"input": "500kB", "map_output": "700kB", "map": "1ms"}}
+    file = write_experiment(
+        tmp_path, nodes, workload=workload | {"maps": 1, "reduces": 0}, boinc={"replicas": 1}
+    )
+
+    def round_trips(result):
+        steps = "task_sent", "map_started", "map_finished", "task_returned"
+        sent, started, finished, returned = (result.events(step)[0]["time"] for step in steps)
+        return (started - sent) / 0.25, (returned - finished) / 0.25
+
+    twin = run(file, "--simulate", out=tmp_path / "twin")
+    assert round_trips(run(file, out=tmp_path / "real")) == pytest.approx(
+        round_trips(twin), abs=0.9
+    )
+
+
 def test_plain_and_mr_clients_share_a_job_on_awkward_text(tmp_path):
     (books := tmp_path / "my books").mkdir()
     texts = ["\ufeffone two\r\nthree\r\n", "no last newline", "", "long " * 50_000, "é 語 one\n"]
