@@ -122,10 +122,10 @@ class Network:
                 f"iptables -t nat -A POSTROUTING -o ctl0 -j SNAT --to-source {control}",
             ],
         )
+        self.shape(number, node)  # before its route, since others may be sending to it already
         run(router, ip(*up(port), *neighbour(data, own_mac, port)))
         to_control = neighbour(control, mac(2, number), control_port)
         run(self._head, ip(*up(control_port), *to_control))
-        self.shape(number, node)
 
     def shape(self, number: int, node: Node) -> None:
         """Set or change a node's links. Their queues are changed in place, and lose no packet."""

@@ -1,17 +1,38 @@
 """Measuring the links of a live cluster from outside."""
 
 import re
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 PAYLOAD_SHARE = 1448 / 1514  # of a full packet
 
 
 def round_trips(cluster, source, target, count):
     command = "ping", "-n", "-c", count, "-i", "0.02", "-W", "1", cluster.address(target)
-    output = subprocess.check_output(cluster.inside(source, *command), text=True)
-    return [float(ms) for ms in re.findall(r"time=([\d.]+)", output)]
+    return _times(subprocess.check_output(cluster.inside(source, *command), text=True))
+
+
+@contextmanager
+def pinging(cluster, source, target):
+    """Without a break, whether or not it answers. The round trips are there afterwards."""
+    address, trips = cluster.address(target), []
+    command = cluster.inside(source, "ping", "-n", "-i", "0.002", address)
+    with TemporaryFile("w+") as output:
+        with subprocess.Popen(command, stdout=output) as ping:
+            try:
+                yield trips
+            finally:
+                ping.send_signal(signal.SIGINT)
+        output.seek(0)
+        trips += _times(output.read())
+
+
+def _times(ping_output):
+    return [float(ms) for ms in re.findall(r"time=([\d.]+)", ping_output)]
 
 
 def goodput(cluster, source, target, warm_up=2.5):
