@@ -15,7 +15,7 @@ demo: setup
 
 test:
 	@sh scripts/setup.sh --tests
-	$(AS_ROOT) $(BIN)/pytest -n 3 -m "not alone"
+	$(AS_ROOT) $(BIN)/pytest -n 3 --dist worksteal -m "not alone"
 	$(AS_ROOT) $(BIN)/pytest -m alone
 
 soak: setup

@@ -84,7 +84,9 @@ if ! cat pyproject.toml constraints.txt | cmp -s - .venv/installed; then
     python=$(find_python) || { echo "Install Python 3.11 or later, with venv." >&2; exit 3; }
     echo "Installing the testbed and the Python packages of constraints.txt into .venv"
     [ -x .venv/bin/pip ] || "$python" -m venv .venv
-    .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+    .venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+    # On every core, where pip would use one. Some packages hold files that do not compile.
+    .venv/bin/python -W ignore -m compileall -qq -j0 .venv/lib || true
     cat pyproject.toml constraints.txt >.venv/installed
 fi
 # Containers mount the source read-only, so tasks could not cache it themselves.
