@@ -9,15 +9,27 @@ import subprocess
 import sys
 
 import pytest
-from helpers import REPOSITORY
-
-pytestmark = pytest.mark.containers
+from helpers import REPOSITORY, TESTBED
 
 PYTHONS = os.environ.get("TESTBED_PYTHONS", sys.executable).split()
 CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 SMALL = "--set=workload.input={generate: 100kB}", "--set=topology=ring", "--set=workload.maps=2"
 
 
+def test_a_wheel_has_the_bundled_files(tmp_path):
+    """With the dependencies that are here already, which is quick."""
+    install = "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "site", REPOSITORY
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    outside = {"cwd": tmp_path, "env": CLEAN | {"PYTHONPATH": str(tmp_path / "site")}}
+    where = [sys.executable, "-c", "import testbed; print(testbed.__file__)"]
+    assert subprocess.check_output(where, text=True, **outside).startswith(str(tmp_path))
+    for arguments in ("init", "mine"), ("run", "demo", "--simulate", *SMALL, "--out", "run"):
+        subprocess.run([*TESTBED, *arguments], check=True, **outside)
+    assert (tmp_path / "run" / "report.html").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.containers
 @pytest.mark.parametrize("python", PYTHONS)
 def test_a_wheel_and_a_git_url(tmp_path, python):
     def call(*command):
