@@ -3,8 +3,9 @@ BIN := .venv/bin
 AS_ROOT := $(shell [ "$$(id -u)" != 0 ] && [ "$$(uname)" = Linux ] && command -v docker >/dev/null \
 	&& command -v sudo >/dev/null && echo sudo env PYTHONDONTWRITEBYTECODE=1 CI=$$CI)
 
-.PHONY: demo test test-slow soak bench test-vm lint setup
+.PHONY: demo test soak bench test-vm lint setup
 
+# `make demo PYTHON=python3.13` chooses the interpreter.
 demo: setup
 	@if findings=$$($(AS_ROOT) $(BIN)/testbed doctor); then \
 		$(AS_ROOT) $(BIN)/testbed run demo; \
@@ -15,12 +16,8 @@ demo: setup
 
 test:
 	@sh scripts/setup.sh --tests
-	$(AS_ROOT) $(BIN)/pytest -n 3 --dist worksteal -m "not alone and not slow"
-	$(AS_ROOT) $(BIN)/pytest -m "alone and not slow"
-
-test-slow:
-	@sh scripts/setup.sh --tests
-	$(AS_ROOT) $(BIN)/pytest -m slow
+	$(AS_ROOT) $(BIN)/pytest -n 3 --dist worksteal -m "not alone"
+	$(AS_ROOT) $(BIN)/pytest -m alone
 
 soak: setup
 	SOAK_TWIN=1000 $(BIN)/pytest -n auto tests/test_soak.py -m "not containers"

@@ -1,6 +1,6 @@
 """What emulation costs and how exact it is, each beside its baseline. Run it as root, alone.
 
-`emulation.py [start|links|bound|largest…]`
+`emulation.py [start|links|dilated|bound|largest…]`
 """
 
 import statistics
@@ -31,12 +31,16 @@ def row(*cells):
 
 
 def docker_alone(image, count):
-    """Seconds to start bare containers one after another, and to remove them as we do."""
+    """Seconds to start bare containers eight at a time, and to remove them as we do."""
     client, began = docker.from_env(), time.monotonic()
     bare = {"network_mode": "none", "volumes": ["/usr:/usr:ro"], "labels": {RUN_LABEL: "0" * 8}}
+
+    def start_one(_):
+        client.containers.run(image, "/usr/bin/sleep 600", detach=True, **bare)
+
     try:
-        for _ in range(count):
-            client.containers.run(image, "/usr/bin/sleep 600", detach=True, **bare)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(start_one, range(count)))
         started = time.monotonic()
     finally:
         remove_containers("0" * 8)
@@ -72,10 +76,10 @@ def start(folder):
         "51 nodes ready",
         f"Docker alone: {bare:.1f} s",
         f"{ready:.1f} s, {ready / bare:.2f} times",
-        "1.7 times",
+        "1.5 times",
     )
     row("51 nodes removed", f"Docker alone: {bare_removal:.1f} s", f"{removal:.1f} s", "4 s")
-    row("An idle node", "", f"{memory:.0f} MiB, {idle:.2%} of a core", "25 MiB, 0.5%")
+    row("An idle node", "", f"{memory:.0f} MiB, {idle:.2%} of a core", "25 MiB, 0.3%")
     row("The meter, 51 nodes", "", f"{meter / IDLE_SECONDS:.1%} of a core", "3%")
 
 
@@ -99,6 +103,24 @@ def links(folder):
             median, high = np.percentile(trips, [50, 95])
             row(f"Delay, {state}", "20 ms", f"{median:.2f} ms; 95% under {high:.2f}", "1 ms or 5%")
             assert not load or load.result()
+
+
+def dilated(folder):
+    topology = {"nodes": [{"name": "n", "count": 2, "down": "10Mbit/s", "delay": "10ms"}]}
+    faults = [{"kind": "slow", "node": "n", "at": "1s"}]
+    for dilation in 1, 4, 10:
+        (own := folder / str(dilation)).mkdir()
+        with idling(own, topology, dilation=dilation, faults=faults) as live:
+            delay = np.median(round_trips(live, "server", "n-1", 50)) / dilation
+            rate = goodput(live, "server", "n-1") * dilation / (10e6 * PAYLOAD_SHARE)
+            fired = live.wait_for("fault_fired")["time"] - live.wait_for("job_submitted")["time"]
+        measured = f"{rate - 1:+.2%}, {delay:.2f} ms, {fired:.3f} s"
+        row(
+            f"Dilation {dilation}: rate, delay, fault",
+            "10 Mbit/s, 20 ms, 1 s",
+            measured,
+            "1%, 1 ms",
+        )
 
 
 def run(folder, topology, workload, **more):
@@ -134,7 +156,7 @@ def largest(folder):
 
 if __name__ == "__main__":
     print("| Figure | Baseline | Measured | Target |\n|---|---|---|---|")
-    parts = {part.__name__: part for part in (start, links, bound, largest)}
+    parts = {part.__name__: part for part in (start, links, dilated, bound, largest)}
     for name in sys.argv[1:] or parts:
         with TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

@@ -20,7 +20,7 @@ WORKLOAD = "workload.input.generate=500kB", "workload.maps=1", "workload.paramet
 def measure(job, combine):
     settings = [*WORKLOAD, f"workload.job={job}", f"workload.combine={combine}"]
     with TemporaryDirectory() as folder:
-        (plan,) = stage(load_experiment("demo", settings), Path(folder), with_filler=False).plans
+        (plan,) = stage(load_experiment("demo", settings), Path(folder), emulated=False).plans
         return dict(measure_cost(plan, Disk(Path(folder))))
 
 

@@ -1,8 +1,6 @@
 """The twin beside emulation, on experiments that each stress one thing. Run it as root.
 
 `twin_accuracy.py [REPEATS [NAME…]]`. Repeats differ in seed, and each figure is their mean.
-The second table leaves out the error of the bundled costs: in it, they are scaled so that the twin
-uses as much CPU time as the containers did.
 """
 
 import sys
@@ -11,8 +9,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import testbed
-from testbed.experiment.model import Cost
-from testbed.staging.costs import cost_of
 
 HOME = {"name": "home", "count": 4, "up": "20Mbit/s", "down": "50Mbit/s", "delay": "10ms"}
 PLAIN = {"input": {"generate": "4MB"}, "maps": 8, "reduces": 2, "combine": False}
@@ -45,6 +41,7 @@ def figures(settings, simulate):
     with TemporaryDirectory() as out:
         summary = testbed.run(settings, simulate=simulate, out=out).summary
     assert summary["status"] == "succeeded", summary["errors"]
+    assert simulate or summary["fidelity"]["verdict"] == "faithful", summary["fidelity"]
     moved = ("server_upload_bytes", "server_download_bytes", "peer_bytes")
     return (
         summary["turnaround_seconds"],
@@ -54,13 +51,6 @@ def figures(settings, simulate):
     )
 
 
-def three_ways(settings):
-    real, twin = figures(settings, False), figures(settings, True)
-    cost, factor = cost_of(testbed.load(settings).workload)[0], real[-1] / twin[-1]
-    scaled = Cost.model_construct(**{key: factor * value for key, value in cost}).model_dump()
-    return real, twin, figures(testbed.load(settings, {"workload.cost": scaled}), True)
-
-
 def row(name, real, twin):
     cells = [f"{a:.4g} → {b:.4g} ({b / a - 1:+.1%})" for a, b in zip(real, twin, strict=True)]
     return f"| {name} | {' | '.join(cells)} |"
@@ -68,13 +58,10 @@ def row(name, real, twin):
 
 if __name__ == "__main__":
     seeds = range(1, 1 + (int(sys.argv[1]) if sys.argv[1:] else 3))
-    means = {
-        name: np.mean([three_ways(CASES[name] | {"seed": seed}) for seed in seeds], axis=0)
-        for name in sys.argv[2:] or CASES
-    }
-    for twin in 1, 2:
-        print(
-            "\n| Experiment | Turnaround, s | Files, MB | Energy, J | CPU, s |\n" + "|---" * 5 + "|"
+    print("| Experiment | Turnaround, s | Files, MB | Energy, J | CPU, s |\n" + "|---" * 5 + "|")
+    for name in sys.argv[2:] or CASES:
+        real, twin = (
+            np.mean([figures(CASES[name] | {"seed": seed}, simulate) for seed in seeds], axis=0)
+            for simulate in (False, True)
         )
-        for name, each in means.items():
-            print(row(name, each[0], each[twin]))
+        print(row(name, real, twin), flush=True)

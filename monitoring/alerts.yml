@@ -2,17 +2,28 @@ groups:
   - name: testbed
     interval: 1s
     rules:
-      # A long task or a slow transfer is no stall. The slowest link carries 1,000 bytes a second,
-      # and asking for work takes less than half of that. A simulation ends itself when it stalls.
-      - alert: TestbedJobStalled
+      # The run's clock when it was first seen to have done nothing for a wall minute. A long task or
+      # a slow transfer is not nothing: the slowest link carries 1,000 bytes a second, and asking
+      # for work takes less than half of that. `rate` is per wall second, hence the dilation.
+      - record: run:quiet_since:seconds
         expr: |
-          max by (run) (min_over_time(testbed_jobs{state="started"}[1m])) > 0
+          (run:quiet_since:seconds or on (run) max by (run) (testbed_run_seconds_total))
+          and on (run) min_over_time(testbed_jobs{state="started"}[1m]) > 0
           and on (run) testbed_run_status{status="running"} == 1
           and on (run) testbed_run_info{mode="emulated"}
           and on (run) testbed_run_info offset 1m
           unless on (run) changes(testbed_work_units[1m]) > 0
-          unless on (run) rate(testbed_node_cpu_seconds_total[1m]) > 0.001
-          unless on (run) rate(testbed_link_bytes_total{node!="server"}[1m]) > 500
+          unless on (run) rate(testbed_node_cpu_seconds_total[1m])
+            * on (run) group_left () testbed_run_dilation > 0.001
+          unless on (run) rate(testbed_link_bytes_total{node!="server"}[1m])
+            * on (run) group_left () testbed_run_dilation > 500
+
+      # That wall minute was only a part of a minute of experiment time, so wait for the rest.
+      # A simulation ends itself when it stalls.
+      - alert: TestbedJobStalled
+        expr: |
+          max by (run) (testbed_run_seconds_total) - on (run) run:quiet_since:seconds
+          >= on (run) 60 - 60 / testbed_run_dilation
         labels:
           severity: warning
         annotations:
@@ -31,4 +42,4 @@ groups:
           severity: critical
         annotations:
           summary: "The machine has distorted run {{ $labels.run }} ({{ $labels.kind }})."
-          description: "The run's summary gives the reason. Use fewer nodes or a lower cpu_scale."
+          description: "The run's summary gives the reason, and the dilation to use."

@@ -22,7 +22,7 @@ def last(series):
 
 
 def per_second(counter, clock="run_seconds_total"):
-    """A rate on the run's own clock, which in a simulation is not Prometheus's.
+    """A rate on the run's own clock, which is not Prometheus's if it is dilated or simulated.
 
     No counter resets within a run. Unlike `rate`, `delta` stretches both sides alike.
     """
@@ -72,15 +72,25 @@ def run_panels():
         ),
         figure(
             "Clock",
-            "The run's own time: with set-up if emulated, and virtual if simulated.",
+            "Experiment time, which follows the set-up if the run is emulated.",
             "s",
             {"clock": last(of("run_seconds_total"))},
+            4,
+        ),
+        figure(
+            "Dilation",
+            "The graphs' axes are in wall time, which is this many times longer than experiment "
+            "time. Their rates are for each second of experiment time.",
+            "none",
+            {"dilation": last(of("run_dilation"))},
+            4,
         ),
         figure(
             "Strains on the machine",
             "Above 0, the machine did not keep up and the run's timings are distorted.",
             "none",
             {"strains": f"sum({last(of('machine_strained'))})"},
+            4,
         ),
         graph(
             "Progress",
@@ -96,7 +106,7 @@ def run_panels():
         ),
         graph(
             "CPU of each node's tasks",
-            "As a share of one real core. A busy core of speed 1 shows the run's cpu_scale.",
+            "As a share of one undilated core. A busy core of speed 1 shows the run's cpu_scale.",
             "percentunit",
             {"{{node}}": per_second(of("node_cpu_seconds_total"))},
         ),

@@ -55,14 +55,18 @@ retire_service() {
     $sudo invoke-rc.d "$1" stop || true
 } >/dev/null 2>&1
 
+# Prints the interpreter's real path, since containers cannot follow a link that they do not mount.
+real_path() {
+    suits='import os, sys, ensurepip; assert sys.version_info >= (3, 11)'
+    "$1" -c "$suits; print(os.path.realpath(sys.executable))" 2>/dev/null
+}
+
 find_python() {
-    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
-        if "$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
-            echo "$python"
-            return
-        fi
-    done
-    return 1
+    if [ -n "${PYTHON:-}" ]; then
+        real_path "$PYTHON"
+    else
+        real_path python3 || real_path python3.13 || real_path python3.12 || real_path python3.11
+    fi
 }
 
 if command -v apt-get >/dev/null; then
@@ -77,6 +81,14 @@ if command -v apt-get >/dev/null; then
         # Ubuntu has it only as a snap.
         command -v chromium >/dev/null || apt_install chromium ||
             echo "Chromium could not be installed, so the tests that need it will not run."
+    fi
+fi
+
+if [ -n "${PYTHON:-}" ]; then
+    python=$(find_python) || { echo "$PYTHON is not Python 3.11 or later, with venv." >&2; exit 3; }
+    if [ -e .venv/installed ] && [ "$python" != "$(real_path .venv/bin/python)" ]; then
+        echo "Replacing .venv, which was made with another Python"
+        rm -r .venv
     fi
 fi
 

@@ -14,6 +14,13 @@ def seconds(time: float) -> str:
     return f"{number(time)} s"
 
 
+def duration(time: float) -> str:
+    """A rough length of time, in the unit that suits it."""
+    if time < 600:
+        return f"{time:.0f} s"
+    return f"{time / 60:.0f} min" if time < 7200 else f"{time / 3600:,.1f} h"
+
+
 def watts(power: float) -> str:
     return f"{number(power)} W"
 

@@ -9,6 +9,8 @@ tests:
       - {series: 'testbed_jobs{run="stuck", state="started"}', values: 1x12}
       - {series: 'testbed_run_status{run="stuck", status="running"}', values: 1x12}
       - {series: 'testbed_run_info{run="stuck", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_run_dilation{run="stuck"}', values: 1x12}
+      - {series: 'testbed_run_seconds_total{run="stuck"}', values: 0+10x12}
       - {series: 'testbed_work_units{run="stuck", state="validated"}', values: 3x12}
       - {series: 'testbed_node_cpu_seconds_total{run="stuck", node="a"}', values: 5x12}
       - {series: 'testbed_link_bytes_total{run="stuck", node="a"}', values: 0+2000x12}
@@ -17,25 +19,58 @@ tests:
       - {series: 'testbed_jobs{run="computing", state="started"}', values: 1x12}
       - {series: 'testbed_run_status{run="computing", status="running"}', values: 1x12}
       - {series: 'testbed_run_info{run="computing", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_run_dilation{run="computing"}', values: 1x12}
+      - {series: 'testbed_run_seconds_total{run="computing"}', values: 0+10x12}
       - {series: 'testbed_node_cpu_seconds_total{run="computing", node="a"}', values: 0+0.1x12}
 
       - {series: 'testbed_jobs{run="fetching", state="started"}', values: 1x12}
       - {series: 'testbed_run_status{run="fetching", status="running"}', values: 1x12}
       - {series: 'testbed_run_info{run="fetching", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_run_dilation{run="fetching"}', values: 1x12}
+      - {series: 'testbed_run_seconds_total{run="fetching"}', values: 0+10x12}
       - {series: 'testbed_link_bytes_total{run="fetching", node="a"}', values: 0+10000x12}
 
       - {series: 'testbed_jobs{run="between-jobs", state="started"}', values: 0x8 1x3}
       - {series: 'testbed_run_status{run="between-jobs", status="running"}', values: 1x12}
       - {series: 'testbed_run_info{run="between-jobs", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_run_dilation{run="between-jobs"}', values: 1x12}
+      - {series: 'testbed_run_seconds_total{run="between-jobs"}', values: 0+10x12}
 
       - {series: 'testbed_jobs{run="interrupted", state="started"}', values: 1x12}
       - {series: 'testbed_run_status{run="interrupted", status="running"}', values: 1x3 0x8}
       - {series: 'testbed_run_info{run="interrupted", mode="emulated"}', values: 1x12}
+      - {series: 'testbed_run_dilation{run="interrupted"}', values: 1x12}
+      - {series: 'testbed_run_seconds_total{run="interrupted"}', values: 0+10x12}
     alert_rule_test:
       - eval_time: 30s
         alertname: TestbedJobStalled
         exp_alerts: []
       - eval_time: 2m
+        alertname: TestbedJobStalled
+        exp_alerts:
+          - exp_labels: {run: stuck, severity: warning}
+            exp_annotations: {summary: Run stuck has computed and moved nothing for a minute.}
+
+  - name: a dilated run stalls after a minute of its own time, and its slow links are no stall
+    interval: 10s
+    input_series:
+      - {series: 'testbed_jobs{run="stuck", state="started"}', values: 1x30}
+      - {series: 'testbed_run_status{run="stuck", status="running"}', values: 1x30}
+      - {series: 'testbed_run_info{run="stuck", mode="emulated"}', values: 1x30}
+      - {series: 'testbed_run_dilation{run="stuck"}', values: 4x30}
+      - {series: 'testbed_run_seconds_total{run="stuck"}', values: 0+2.5x30}
+
+      - {series: 'testbed_jobs{run="fetching", state="started"}', values: 1x30}
+      - {series: 'testbed_run_status{run="fetching", status="running"}', values: 1x30}
+      - {series: 'testbed_run_info{run="fetching", mode="emulated"}', values: 1x30}
+      - {series: 'testbed_run_dilation{run="fetching"}', values: 4x30}
+      - {series: 'testbed_run_seconds_total{run="fetching"}', values: 0+2.5x30}
+      - {series: 'testbed_link_bytes_total{run="fetching", node="a"}', values: 0+2500x30}
+    alert_rule_test:
+      - eval_time: 3m50s
+        alertname: TestbedJobStalled
+        exp_alerts: []
+      - eval_time: 4m10s
         alertname: TestbedJobStalled
         exp_alerts:
           - exp_labels: {run: stuck, severity: warning}
@@ -71,4 +106,4 @@ tests:
           - exp_labels: {run: r, kind: cpu, severity: critical}
             exp_annotations:
               summary: The machine has distorted run r (cpu).
-              description: The run's summary gives the reason. Use fewer nodes or a lower cpu_scale.
+              description: The run's summary gives the reason, and the dilation to use.

@@ -17,10 +17,11 @@ SHARED_DATA = REPOSITORY.parent / "shared" / "data"
 
 
 def settings(nodes=3, **sections):
-    """A small experiment, with `sections` added."""
+    """A small experiment, with `sections` added. It keeps wall time, as probes from outside do."""
     groups = [{"name": "n", "count": nodes}] if isinstance(nodes, int) else nodes
     topology = {"nodes": groups, "server": sections.pop("server", {})}
-    return {"topology": topology, "workload": {"input": {"generate": "20kB"}}} | sections
+    usual = {"dilation": 1, "topology": topology, "workload": {"input": {"generate": "20kB"}}}
+    return usual | sections
 
 
 def experiment(nodes=3, **sections):

@@ -167,7 +167,7 @@ def test_bundled_topologies_fill_a_stack(load, name):
 def test_check_prints_an_experiment_and_what_it_needs(load):
     checked = cli("check", "demo", "--set", "workload.input={generate: 1kB}")
     assert "9 containers" in checked.stdout
-    assert load(checked.stdout).workload.maps == 16
+    assert load(checked.stdout).workload.maps == 8
 
 
 @pytest.mark.parametrize("text", ["007", "1.10", "1e3", "0x10", "2024-05-01"])

@@ -30,7 +30,7 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
 
         loaded = load_experiment(experiment, overrides or ())
         with TemporaryDirectory() as folder:
-            staged = stage(loaded, Path(folder), with_filler=False)
+            staged = stage(loaded, Path(folder), emulated=False)
             print(dump_experiment(loaded), needs_text(loaded, staged), sep="\n")
             for line in cost_lines(staged, Path(folder)):
                 print(line)

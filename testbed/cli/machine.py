@@ -13,7 +13,7 @@ def doctor() -> None:
     """Say what this machine can emulate, and how to mend the rest."""
     from testbed.emulation.machine import examine
 
-    findings = list(examine())
+    findings = list(examine(imports=True))
     for subject, state, mend in findings:
         print(f"{'FAIL' if mend else 'ok':<5} {subject:<9} {state}{f'. {mend}' if mend else ''}")
     if any(finding.mend for finding in findings):

@@ -26,9 +26,12 @@ def sweep(
 ) -> None:
     """Run every combination of some settings, with paired seeds."""
     with exit_statuses():
+        from testbed.studies.folder import began_undilated
         from testbed.studies.plan import Sweep
 
-        planned = Sweep(experiment, overrides or (), vary or (), repeat, simulate)
+        planned = Sweep(
+            experiment, overrides or (), vary or (), repeat, simulate, began_undilated(out)
+        )
 
         from testbed.cli.study_text import StudyProgress, conclude
         from testbed.studies.sweeping import run_sweep

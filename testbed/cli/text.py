@@ -30,7 +30,8 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
             size(summary["server_download_bytes"]),
         )
         if summary["mode"] == "emulated":
-            rows.append(("set-up", f"{summary['setup_seconds']:.1f} s"))
+            wall = f"{summary['wall_seconds']:.1f} s at a dilation of {summary['dilation']:g}"
+            rows.append(("wall time", f"{wall}, with {summary['setup_seconds']:.1f} s of set-up"))
         rows.append(("server", f"sent {sent}, received {received}"))
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
         rows += power_rows(experiment.power, summary["power"])
@@ -135,7 +136,7 @@ def needs_text(experiment: Experiment, staged: Staged) -> str:
         f"It is valid: {count(len(plans), 'job')}, {count(tasks, 'task')}, "
         f"{size(sum(file.size for file in inputs))} of input.",
         f"Emulating it needs root, Docker and Mininet, for {len(nodes) + 1} containers.",
-        f"With every slot busy it uses {experiment.real_cores:g} real cores.",
+        f"Undilated, its tasks use up to {experiment.real_cores:g} real cores.",
         f"It takes up to {size(memory_needed(experiment, staged))} of memory.",
         *(f"Warning: {warning}" for warning in advice(experiment, staged, simulate=False)),
     ]
@@ -147,5 +148,5 @@ def cost_lines(staged: Staged, disk: Path) -> Iterator[str]:
     for plan in staged.plans:
         if (job := staged.real.get(plan.id)) and cost_of(job.settings)[1] == "guessed":
             cost = measure_cost(plan, Disk(disk)).model_dump()
-            yield f"# For --simulate, paste this line beside `job:` for {job.settings.label}:"
+            yield f"# Paste this line beside `job:` for {job.settings.label}:"
             yield f"#   cost: {{{', '.join(f'{key}: {value}' for key, value in cost.items())}}}"

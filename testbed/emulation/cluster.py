@@ -4,9 +4,11 @@ import asyncio
 import secrets
 import shutil
 import time
+from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -14,9 +16,10 @@ from ray.exceptions import RayActorError, RayError
 
 from testbed.boinc.wire.replies import Project
 from testbed.boinc.wire.signing import SigningKey
-from testbed.emulation import actors, worlds
+from testbed.emulation import actors, control, worlds
 from testbed.emulation.addresses import control_address, data_address
 from testbed.emulation.cgroups import Cgroups
+from testbed.emulation.clock import Clock
 from testbed.emulation.containers import Container, Containers
 from testbed.emulation.launcher import Orders
 from testbed.emulation.meter import Meter
@@ -29,7 +32,7 @@ from testbed.experiment.topology import SERVER, Node
 from testbed.faults.conditions import Condition, Conduct, Cut
 from testbed.results.samples import SampleLog
 
-_START_SECONDS = 300
+_START_SECONDS, _LOOK_SECONDS = 300, 0.002
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Member:
     container: Container = field(init=False)
     cgroups: Cgroups = field(init=False)
     actor: Any = None  # None while it is dead
+    running: Any = None  # Ray's reference to its actor's `run`
 
 
 class EmulatedCluster:
@@ -49,21 +53,18 @@ class EmulatedCluster:
         nodes = experiment.topology.everyone
         self._members = {node.name: Member(number, node) for number, node in enumerate(nodes)}
         self._containers = Containers(workspace.run_id, workspace.conductor_lock)
-        self._network = Network(experiment)
-        self.record = EventLog(orders.folder.events, self.now).record
-        self.meter = Meter(SampleLog(orders.folder.samples), self._network, self.now, self.record)
-        key = SigningKey.generate() if any(node.client == "stock" for node in nodes) else None
-        project = Project(f"http://{data_address(0)}/", time.time() - self.now(), key)
-        self._brief = worlds.Brief(experiment, orders.origin, project)
-        self._submitting = asyncio.Event()
+        self._network = Network(experiment, orders.pace.dilation)
+        # Set-up is no part of the experiment, so until it ends the clock keeps wall time.
+        self.clock = Clock(orders.origin)
+        self.record = EventLog(orders.folder.events, lambda: self.clock.now()).record
+        samples = SampleLog(orders.folder.samples)
+        self.meter = Meter(samples, self._network, orders.pace, workspace.overruns, self.record)
+        self._submitting = False
         self._watchers: set[asyncio.Task[None]] = set()
         self._lost: set[str] = set()  # died, but not by a fault of ours
 
-    def now(self) -> float:
-        return time.monotonic() - self._orders.origin
-
     def build(self) -> None:
-        """Ray, and then containers, links and limits."""
+        """Ray, containers, links, limits and actors. Then the clock slows to the run's pace."""
         how = {"delay": self._network.delay_method, "congestion_control": CONGESTION_CONTROL}
         self.record("network_built", run=self._workspace.run_id, **how)
         self._workspace.ray.mkdir()
@@ -73,29 +74,35 @@ class EmulatedCluster:
             list(pool.map(self._provide, members, [member.node for member in members]))
         finally:
             pool.shutdown(cancel_futures=True)
+        asyncio.run(self._start_actors())
+        stock = any(member.node.client == "stock" for member in members)
+        key, pace = SigningKey.generate() if stock else None, self._orders.pace
+        self.clock = clock = self.clock.dilated(pace.dilation)
+        epoch = time.time() - clock.now() * pace.dilation
+        project = Project(f"http://{data_address(0)}/", epoch, key, pace.dilation)
+        self._brief = worlds.Brief(self._experiment, clock, pace.headroom, project)
 
     async def joined(self) -> None:
         self.ended = asyncio.Future[None]()
-        try:
-            async with asyncio.timeout(_START_SECONDS):
-                server, *_ = members = self._members.values()
-                await asyncio.gather(*(self._start_actor(each, Conduct()) for each in members))
-                for member in members:
-                    self._set_to_work(member)
-                await server.actor.joined.remote()
-        except (RayError, TimeoutError) as error:
-            raise CannotEmulate(f"the nodes did not all start: {error or 'no answer'}") from error
+        server, *clients = self._members.values()
+        async with _starting():
+            await self._set_to_work(server, Conduct())
+            await asyncio.gather(*(self._set_to_work(each, Conduct()) for each in clients))
+            await control.call(self._socket(server), "joined")
 
     async def work(self) -> None:
-        self.meter.forget_set_up()
-        self._submitting.set()
+        self._submitting = True
+        if self._members[SERVER].actor:
+            self._spawn(self._submit())
         await self.ended
 
-    def shut_down(self) -> None:
+    async def shut_down(self) -> None:
         """Stop the clients, so that the meter's last sample covers all that they did."""
-        clients = [each.actor for each in self._members.values() if each.actor and each.number]
-        if stops := [actor.stop.remote() for actor in clients]:
-            ray.wait(stops, num_returns=len(stops), timeout=2)
+        clients = [each for each in self._members.values() if each.actor and each.number]
+        for client in clients:
+            self._spawn(self._tell(client, "stop"))
+        runs = [client.running for client in clients]
+        await asyncio.to_thread(ray.wait, runs, num_returns=len(runs), timeout=2)
 
     async def change(self, before: Condition, after: Condition) -> None:
         member = self._members[after.node.name]
@@ -108,8 +115,10 @@ class EmulatedCluster:
             return
         if not before.alive:
             await asyncio.to_thread(self._provide, member, after.node)
-            await self._start_actor(member, after.conduct)
-            self._set_to_work(member)
+            await self._start_actor(member)
+            await self._set_to_work(member, after.conduct)
+            if not member.number and self._submitting:
+                self._spawn(self._submit())
             before = after._replace(paused=False)
         if before.paused != after.paused:
             await asyncio.to_thread(member.container.freeze, after.paused)
@@ -118,7 +127,7 @@ class EmulatedCluster:
         if (before.node.up, before.node.down) != (after.node.up, after.node.down):
             await asyncio.to_thread(self._network.shape, member.number, after.node)
         if before.conduct != after.conduct:
-            told = member.actor.behave.remote(after.conduct)
+            told = self._spawn(self._tell(member, "behave", after.conduct))
             if not after.paused:  # or it hears when it wakes
                 await told
 
@@ -131,9 +140,8 @@ class EmulatedCluster:
 
     async def hopeless(self, gone: set[str]) -> str | None:
         cause: str | None = None
-        with suppress(RayActorError):  # it may be killed as we ask
-            if server := self._members[SERVER].actor:
-                cause = await server.hopeless.remote(gone)
+        with suppress(ConnectionError, FileNotFoundError):  # it may be killed as we ask
+            cause = await control.call(self._socket(self._members[SERVER]), "hopeless", gone)
         return cause
 
     def _provide(self, member: Member, node: Node) -> None:
@@ -144,6 +152,7 @@ class EmulatedCluster:
         writable = {
             worlds.DISK: workspace.disk(number),
             worlds.EVENTS: folder.events,
+            worlds.OVERRUNS: workspace.overruns,
             worlds.LOG: folder.log(node.name),
             str(workspace.ray): workspace.ray,
         }
@@ -155,48 +164,83 @@ class EmulatedCluster:
         self.meter.add(number, node.name, member.cgroups)
 
     def _limit(self, member: Member, node: Node) -> None:
-        share, cores = node.speed * self._experiment.cpu_scale, node.cores
+        pace, cores = self._orders.pace, node.cores
+        share = node.speed * self._experiment.cpu_scale * pace.headroom / pace.dilation
         if node.client == "stock":  # it starts its own tasks, so they all share one slot
             share, cores = share * min(cores, node.slots), 1
         member.cgroups.limit(share, cores)
 
-    async def _start_actor(self, member: Member, conduct: Conduct) -> None:
+    async def _start_actors(self) -> None:
+        async with _starting():
+            await asyncio.gather(*map(self._start_actor, self._members.values()))
+
+    async def _start_actor(self, member: Member) -> None:
         place = member.container.pid, control_address(member.number), member.cgroups
+        role: actors.Role
         if member.node.client:
-            kind = actors.StockActor if member.node.client == "stock" else actors.ClientActor
-            actor = start_actor(kind, *place, self._brief, member.node, member.authenticator)
+            kind = actors.StockRole if member.node.client == "stock" else actors.ClientRole
+            role = kind(member.node, member.authenticator)
         else:
             accounts = {m.authenticator: m.node for m in self._members.values() if m.number}
-            actor = start_actor(
-                actors.ServerActor, *place, self._brief, self._orders.agenda, accounts
-            )
-        pid = await actor.start.remote(address := data_address(member.number))
-        await actor.behave.remote(conduct)
-        member.actor = actor
+            role = actors.ServerRole(self._orders.agenda, accounts)
+        actor = start_actor(actors.NodeActor, *place, role)
+        pid, member.actor = await actor.pid.remote(), actor
+        address = data_address(member.number)
         self.record("node_started", node=member.node.name, address=address, pid=pid)
 
-    def _set_to_work(self, member: Member) -> None:
-        self._watchers.add(asyncio.create_task(self._watch(member, member.actor)))
+    async def _set_to_work(self, member: Member, conduct: Conduct) -> None:
+        """Returns once the actor takes calls."""
+        (socket := self._socket(member)).unlink(missing_ok=True)
+        member.running = member.actor.run.remote(self._brief, data_address(member.number), conduct)
+        watching = self._spawn(self._watch(member, member.actor))
+        while not (socket.exists() or watching.done()):
+            await asyncio.sleep(_LOOK_SECONDS)
+        if watching.done() and self.ended.done():
+            self.ended.result()  # raises what the actor raised
 
     async def _watch(self, member: Member, actor: Any) -> None:
-        """The run ends with the server. A volunteer may die; that is BOINC's business."""
+        """The run ends if the server dies. A volunteer may die; that is BOINC's business."""
         try:
-            if not member.number:
-                await self._submitting.wait()
-            await actor.run.remote()
-            if member.number:
-                return
+            await member.running
         except RayActorError:
             if member.actor is not actor:  # we killed it
                 return
             member.actor = None
             self._lost.add(member.node.name)
             self.record("node_lost", node=member.node.name)
-            if member.number:
-                return
-            self.record("run_stopped", cause="The run cannot finish: the server died.")
+            if not member.number:
+                self.record("run_stopped", cause="The run cannot finish: the server died.")
+                self._end()
         except RayError as error:
             if not self.ended.done():
                 self.ended.set_exception(error)
+
+    async def _submit(self) -> None:
+        with suppress(ConnectionError):  # it was killed, and is asked again when it returns
+            await control.call(socket := self._socket(self._members[SERVER]), "submit")
+            await control.call(socket, "ended")
+            self._end()
+
+    async def _tell(self, member: Member, method: str, *arguments: object) -> None:
+        with suppress(ConnectionError, FileNotFoundError):  # its watcher reports a death
+            await control.call(self._socket(member), method, *arguments)
+
+    def _end(self) -> None:
         if not self.ended.done():
             self.ended.set_result(None)
+
+    def _socket(self, member: Member) -> Path:
+        return self._workspace.disk(member.number) / worlds.CONTROL_SOCKET
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._watchers.add(task := asyncio.create_task(work))
+        return task
+
+
+@asynccontextmanager
+async def _starting() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            yield
+    except (RayError, OSError) as error:
+        raise CannotEmulate(f"the nodes did not all start: {error or 'no answer'}") from error

@@ -29,7 +29,7 @@ from testbed.faults.nemesis import Nemesis
 from testbed.results.live import Tail
 
 _PR_SET_CHILD_SUBREAPER = 36
-_FOLLOW_SECONDS = 0.01  # how soon after an event a fault can fire
+_FOLLOW_SECONDS = 0.01  # of wall time: how soon after an event a fault can fire
 _GRACE_SECONDS = 10  # for the server to notice the timeout itself
 
 
@@ -62,28 +62,32 @@ def main(workspace: Workspace, lock: int) -> int:
 def _conduct(workspace: Workspace, orders: Orders) -> None:
     cluster = EmulatedCluster(workspace, orders)
     cluster.build()
-    with cluster.meter:
-        try:
-            asyncio.run(_play(cluster, orders))
-        except* CannotEmulate as refusals:
-            raise refusals.exceptions[0] from None
-        cluster.shut_down()
+    cluster.meter.start(cluster.clock)
+    try:
+        cluster.clock.run(_play(cluster, orders))
+    except* CannotEmulate as refusals:
+        raise refusals.exceptions[0] from None
+    finally:
+        cluster.meter.stop()
 
 
 async def _play(cluster: EmulatedCluster, orders: Orders) -> None:
     nemesis, events = Nemesis(orders.experiment, cluster), Tail(orders.folder.events)
     playing, timeout = asyncio.create_task(nemesis.run()), orders.experiment.timeout
     last_moment = float("inf")
+    pause = _FOLLOW_SECONDS / orders.pace.dilation if orders.experiment.faults else 0.5
     while not playing.done():
         for event in map(json.loads, events.new_lines()):
             nemesis.observe(event)
             if timeout and event["event"] == "job_submitted":
                 last_moment = min(last_moment, event["time"] + timeout + _GRACE_SECONDS)
-        if cluster.now() > last_moment:
+        if cluster.clock.now() > last_moment:
             cluster.record("run_stopped", cause=f"The timeout of {timeout:g} s passed.")
-            return
-        await asyncio.wait([playing], timeout=_FOLLOW_SECONDS if orders.experiment.faults else 0.5)
-    playing.result()
+            break
+        await asyncio.wait([playing], timeout=pause)
+    else:
+        playing.result()
+    await cluster.shut_down()
 
 
 def _interrupt_when_input_closes() -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 import site
 import sys
@@ -57,10 +58,12 @@ class Containers:
         self._numbers = count()
         self._api = docker.from_env().api
         definition = (bundled.ROOT / "images" / "node.toml").read_text()
-        self._image = f"testbed-node:{hashlib.sha256(definition.encode()).hexdigest()[:12]}"
         image = tomllib.loads(definition)
+        programs = _programs(image["mounts"])
+        image["links"] |= _links_to_python(programs)
+        self._image = f"testbed-node:{hashlib.sha256(repr(image).encode()).hexdigest()[:12]}"
         self._build(image)
-        self._mounts = [_bind(path, path, read_only=True) for path in _programs(image["mounts"])]
+        self._mounts = [_bind(path, path, read_only=True) for path in programs]
         self._mounts.append(_bind(lifeline, _LIFELINE, read_only=True))
 
     def start(self, name: str, writable: Mapping[str, Path]) -> Container:
@@ -117,6 +120,16 @@ def _programs(system: list[str]) -> list[Path]:
     paths = {Path(path) for path in system + python if Path(path).exists()}
     paths |= {path.resolve() for path in paths}
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+
+def _links_to_python(mounted: list[Path]) -> dict[str, str]:
+    """An environment made with a symbolic link to Python still goes through that link."""
+    path, links = Path(sys.executable), {}
+    while path.is_symlink():
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+        if not any(map(path.is_relative_to, [*mounted, Path("/bin")])):
+            links[str(path).lstrip("/")] = str(path.resolve())
+    return links
 
 
 def _bind(source: Path, target: Path | str, read_only: bool = False) -> Mount:

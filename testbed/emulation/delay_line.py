@@ -5,7 +5,7 @@ packet stays in the kernel: only its id and interfaces come here, and the verdic
 
 Each line of standard input is a JSON list of changes, `[interface, inward, outward, seed]`, where a
 direction is `[delay, jitter, loss]`. Once they hold, it prints how many packets have passed, and
-how many of them late. The process ends with its input.
+how many of them late. Its argument is the run's dilation, and it ends with its input.
 """
 
 import heapq
@@ -26,7 +26,7 @@ _PACKET, _VERDICT, _CONFIG = 0x300, 0x301, 0x302
 _CONFIG_COMMAND, _CONFIG_COPY, _CONFIG_LENGTH = 1, 2, 3
 _BIND, _COPY_METADATA, _VERDICT_ATTRIBUTE = 1, 1, 2
 _DROP, _ACCEPT = 0, 1
-_LATE_SECONDS = 0.002
+_LATE_SECONDS = 0.002  # of experiment time
 _SLOWEST_WAKING_SECONDS = 0.0003  # anything longer is a stall, which must not be made up for
 # After two headers, a forwarded packet's attributes begin with its id and its two interfaces.
 _ID_AND_INTERFACES = struct.Struct("!24xI8xI4xI")
@@ -74,7 +74,7 @@ def _message(kind: int, attribute: int, payload: bytes) -> bytes:
 
 
 def main() -> None:
-    queue = Queue()
+    queue, late_from = Queue(), _LATE_SECONDS * float(sys.argv[1])
     inward: dict[int, Impairment] = {}
     outward: dict[int, Impairment] = {}
     held: list[tuple[float, int]] = []  # when each packet is due
@@ -111,7 +111,7 @@ def main() -> None:
         while held and held[0][0] <= now and len(ready) < 256:
             due, packet = heapq.heappop(held)
             ready.append(packet)
-            passed, late = passed + 1, late + (now - due > _LATE_SECONDS)
+            passed, late = passed + 1, late + (now - due > late_from)
         if ready:
             if pause and not readable:
                 waking += (min(monotonic() - due, _SLOWEST_WAKING_SECONDS) - waking) / 4

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from testbed.boinc.jobs import Agenda
+from testbed.emulation.dilation import Pace
 from testbed.emulation.machine import SYSTEM_PATH
 from testbed.emulation.workspace import Workspace, locked, new_workspace
 from testbed.errors import CannotEmulate
@@ -48,10 +49,12 @@ class Orders(NamedTuple):
     agenda: Agenda
     folder: RunFolder
     origin: float  # the machine's monotonic time when the run's clock read zero
+    pace: Pace
 
 
 class Emulation:
     mode = "emulated"
+    pace: Pace  # to be set before it runs
 
     def __init__(self, experiment: Experiment, workspace: Workspace, origin: float) -> None:
         self.server_disk = workspace.disk(0)
@@ -65,9 +68,8 @@ class Emulation:
             watch(live.tally)
 
         try:
-            _conduct(
-                self._workspace, Orders(self._experiment, staged.agenda, folder, self._origin), look
-            )
+            orders = Orders(self._experiment, staged.agenda, folder, self._origin, self.pace)
+            _conduct(self._workspace, orders, look)
         finally:
             sort_events(folder.events)
         return Tally(read_events(folder.events))
@@ -105,7 +107,9 @@ def _conduct(workspace: Workspace, orders: Orders, watch: Callable[[], None]) ->
     if workspace.refusal.exists():
         raise CannotEmulate(f"{workspace.refusal.read_text()}\nSee {log} and `testbed doctor`.")
     if conductor.returncode:
-        raise CannotEmulate(f"the emulator stopped with status {conductor.returncode}. See {log}.")
+        ending = log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-3:]
+        cause = f"the emulator stopped with status {conductor.returncode}. {log} ends:"
+        raise CannotEmulate("\n  ".join([cause, *ending]))
 
 
 def _environment(workspace: Workspace) -> dict[str, str]:

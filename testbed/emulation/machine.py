@@ -1,6 +1,7 @@
 """What this machine can emulate, and how to mend the rest."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,8 @@ class Finding(NamedTuple):
     mend: str | None = None  # None if nothing is wrong
 
 
-def examine() -> Iterator[Finding]:
+def examine(imports: bool = False) -> Iterator[Finding]:
+    """`imports` also tries the Python packages, which takes a second or two."""
     if sys.platform != "linux":
         mend = f"{_DESKTOP}, so it is no help. Use a Linux machine or VM"
         yield Finding("system", f"{sys.platform} is not Linux", f"{mend}.")
@@ -42,6 +44,8 @@ def examine() -> Iterator[Finding]:
     yield Finding("system", f"Linux {os.uname().release}, {os.cpu_count()} cores")
     is_root = os.geteuid() == 0
     yield Finding("user", "root") if is_root else Finding("user", "not root", _SUDO)
+    if imports:
+        yield _packages()
     yield _docker()
     yield (programs := _programs())
     if is_root and not programs.mend:
@@ -82,6 +86,16 @@ def has_netem() -> bool:
 
 
 _SUDO = f"Run it with sudo, by its full path: sudo {os.path.dirname(sys.executable)}/testbed …"
+
+
+def _packages() -> Finding:
+    """Imports what a run imports, in a process of its own as a run does."""
+    command = [sys.executable, "-P", "-c", "import testbed.emulation.conductor"]
+    if (trial := subprocess.run(command, capture_output=True, text=True)).returncode:
+        cause = "".join(trial.stderr.strip().splitlines()[-1:])
+        mend = "Run `make setup`, or install the testbed again in a new environment."
+        return Finding("python", f"the emulator cannot be imported ({cause})", mend)
+    return Finding("python", f"{platform.python_version()}, with Ray, Mininet and Docker's client")
 
 
 def _docker() -> Finding:

@@ -1,18 +1,21 @@
 """Samples every node's CPU and link counters ten times a second, and watches the machine."""
 
 import threading
-from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from testbed.emulation.cgroups import Cgroups, CpuCounter
-from testbed.emulation.fidelity import Strain, Verdict
+from testbed.emulation.clock import Clock
+from testbed.emulation.dilation import LATE_SECONDS, Pace
+from testbed.emulation.fidelity import TOLERANCE, Strain, Verdict
 from testbed.emulation.network import Network
 from testbed.emulation.saturation import Saturation
 from testbed.emulation.starvation import Starvation
 from testbed.events import Record
+from testbed.results.live import Tail
 from testbed.results.samples import SAMPLE_SECONDS, Sample, SampleLog
 
 _LATE_SECONDS = SAMPLE_SECONDS / 2
@@ -29,14 +32,16 @@ class Life(NamedTuple):
 
 class Meter:
     def __init__(
-        self, log: SampleLog, network: Network, now: Callable[[], float], record: Record
+        self, log: SampleLog, network: Network, pace: Pace, overruns: Path, record: Record
     ) -> None:
         self._log = log
         self._network = network
-        self._now = now
-        self._verdict = Verdict(record)
+        self._pace = pace
+        self._overruns, self._late_tasks = Tail(overruns), list[float]()
+        self._verdict = Verdict(record, pace)
         self._nodes: dict[int, tuple[str, list[Life]]] = {}
-        self.forget_set_up()
+        self._samples = self._late_samples = 0
+        self._saturation = Saturation()
         self._least_free, self._swapped = psutil.virtual_memory().total, psutil.swap_memory().sin
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_sampling, name="meter", daemon=True)
@@ -46,16 +51,12 @@ class Meter:
         life = Life(*cgroups.counters(), Starvation(cgroups))
         self._nodes.setdefault(number, (name, []))[1].append(life)
 
-    def forget_set_up(self) -> None:
-        """Starting the nodes takes all of the machine, and is no part of the experiment."""
-        self._samples = self._late_samples = 0
-        self._saturation = Saturation()
-
-    def __enter__(self) -> None:
+    def start(self, clock: Clock) -> None:
+        self._now = clock.now
         self._sample()
         self._thread.start()
 
-    def __exit__(self, *_: object) -> None:
+    def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
         self._sample()
@@ -64,7 +65,7 @@ class Meter:
     def _keep_sampling(self) -> None:
         for turn in count(1):
             due = (self._now() // SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
-            if self._stopping.wait(due - self._now()):
+            if self._stopping.wait((due - self._now()) * self._pace.dilation):
                 return
             self._sample()
             missed = max(0, int((lateness := self._now() - due) / SAMPLE_SECONDS))
@@ -79,7 +80,8 @@ class Meter:
             tasks = whole = 0.0
             for life in lives:
                 tasks, whole = tasks + life.tasks.seconds(), whole + life.whole.seconds()
-            self._log.write(Sample(self._now(), name, tasks, whole, *links[number]))
+            paced = tasks / self._pace.headroom
+            self._log.write(Sample(self._now(), name, paced, whole - tasks + paced, *links[number]))
         self._log.flush()
 
     def _review(self, final: bool) -> None:
@@ -91,9 +93,32 @@ class Meter:
             used += sum(tasks)
             starved += sum(life.starvation.lost for life in lives)
             agents[number] = lives[-1].whole.seconds() - tasks[-1]
-        saturation.update(self._now(), agents)
+        saturation.update(used, agents)
         self._least_free = min(self._least_free, psutil.virtual_memory().available)
-        memory = self._least_free, psutil.swap_memory().sin - self._swapped
-        samples, packets = (self._samples, self._late_samples), self._network.packet_counts()
-        seconds = saturation.seconds, saturation.saturated_seconds
-        self._verdict.review(Strain(used, starved, *samples, *packets, *memory, *seconds), final)
+        self._read_overruns()
+        dilation, headroom = self._pace.dilation, self._pace.headroom
+        packets, late_packets, dropped_packets = self._network.packet_counts()
+        strain = Strain(
+            cpu_seconds=used / headroom,
+            starved_cpu_seconds=starved / headroom,
+            samples=self._samples,
+            late_samples=self._late_samples,
+            packets=packets,
+            late_packets=late_packets,
+            dropped_packets=dropped_packets,
+            least_free_bytes=self._least_free,
+            swapped_bytes=psutil.swap_memory().sin - self._swapped,
+            seconds=saturation.seconds / dilation,
+            saturated_seconds=saturation.saturated_seconds / dilation,
+            spare_cores=saturation.spare_cores,
+            late_tasks=len(self._late_tasks),
+            worst_overrun=max(self._late_tasks, default=0.0),
+        )
+        self._verdict.review(strain, final)
+
+    def _read_overruns(self) -> None:
+        for line in self._overruns.new_lines():
+            used, allowed, wall_seconds = map(float, line.split())
+            overrun = used / max(allowed, 1e-6)
+            if overrun > 1 + TOLERANCE and wall_seconds > LATE_SECONDS * self._pace.dilation:
+                self._late_tasks.append(overrun)

@@ -38,6 +38,9 @@ from testbed.experiment.units import RATE
 CONGESTION_CONTROL = "cubic"
 # A sender's own queue. It never fills: TCP keeps only a few packets of each flow in it.
 _SENDER_QUEUE_BYTES = 4000 * FRAME_BYTES
+# TCP's timers follow the wall clock. These are the ones that a node can be given dilated.
+_LEAST_RETRANSMISSION_SECONDS, _MOST_RETRANSMISSION_SECONDS = 0.2, 120  # Linux's own
+_KEEPALIVE_IDLE_SECONDS, _KEEPALIVE_INTERVAL_SECONDS = 10, 5
 _UNSHAPED = Link(None, 0, 0, 0)
 
 
@@ -51,9 +54,10 @@ class ContainerHost(Host):  # type: ignore[misc]
 
 
 class Network:
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, dilation: float) -> None:
         Mininet.inited = True  # its own initialisation would change the machine's sysctls
         self._experiment, self._topology = experiment, experiment.topology
+        self._dilation = dilation
         self._mininet = Mininet(controller=None, build=False)
         self._head = self._mininet.addHost("head", inNamespace=False)
         self._lock = threading.Lock()  # Mininet's shells take one command at a time
@@ -64,7 +68,9 @@ class Network:
         self._lives = count()
         self._changeable = any(isinstance(fault, LinkChange) for fault in experiment.faults)
         self._routers = {
-            name: Router(number, self._mininet.addHost(f"r{number}"), self._delayed_ports(name))
+            name: Router(
+                number, self._mininet.addHost(f"r{number}"), self._delayed_ports(name), dilation
+            )
             for number, name in enumerate(self._topology.routers)
         }
         self._drops_before = _backlog_drops()
@@ -96,6 +102,8 @@ class Network:
                 macs = {"addr1": mac(kind, number), "addr2": mac(kind + 1, number)}
                 self._mininet.addLink(host, peer, **ends, **macs, up=None)
         data, control, own_mac = data_address(number), control_address(number), mac(4, number)
+        dilation = self._dilation
+        least_timeout = min(_LEAST_RETRANSMISSION_SECONDS * dilation, _MOST_RETRANSMISSION_SECONDS)
         run(
             host,
             [
@@ -110,12 +118,15 @@ class Network:
                     f"address add {control}/32 dev ctl0",
                     *neighbour(GATEWAY, mac(1, number), "wan0"),
                     *neighbour(HEAD_ADDRESS, mac(3, number), "ctl0"),
-                    f"route add 10.1.0.0/16 via {GATEWAY} congctl {CONGESTION_CONTROL}",
+                    f"route add 10.1.0.0/16 via {GATEWAY} congctl {CONGESTION_CONTROL}"
+                    f" rto_min {least_timeout * 1000:.0f}ms",
                 ),
                 # Windows large enough for fast, long paths. The receiver's is so from the start:
                 # some kernels grow it more slowly than slow start does the sender's.
                 "sysctl -qw net.ipv4.tcp_rmem='4096 4194304 33554432'"
-                " net.ipv4.tcp_wmem='4096 16384 33554432'",
+                " net.ipv4.tcp_wmem='4096 16384 33554432'"
+                f" net.ipv4.tcp_keepalive_time={_KEEPALIVE_IDLE_SECONDS * dilation:.0f}"
+                f" net.ipv4.tcp_keepalive_intvl={_KEEPALIVE_INTERVAL_SECONDS * dilation:.0f}",
                 # A Ray worker looks for its raylet at its own address.
                 f"iptables -t nat -A OUTPUT -p tcp -d {control} --dport {RAYLET_PORT}"
                 f" -j DNAT --to-destination {HEAD_ADDRESS}",
@@ -135,10 +146,11 @@ class Network:
             links = (replace(link, rate=link.rate or lifted) for link in (node.up, node.down))
             node = replace(node, up=next(links), down=next(links))
         netem = self._netem and (self._changeable or shaping.is_impaired(node.up))
-        script = shaping.netem("eth0", node.up) if netem else []
-        if script := script + shaping.rate_limit("wan0", node.up, _SENDER_QUEUE_BYTES):
+        upward = node.up.dilated(self._dilation)
+        script = shaping.netem("eth0", upward) if netem else []
+        if script := script + shaping.rate_limit("wan0", upward, _SENDER_QUEUE_BYTES):
             found = run(host, [*script, "tc -json qdisc show"])
-            shaping.verify(found, node.up, netem, f"from {node.name}")
+            shaping.verify(found, upward, netem, f"from {node.name}")
         queue_bytes = self._topology.queue_bytes(node.down)
         router.shape(port, node.down, queue_bytes, netem, f"to {node.name}")
         router.impair(port, node.up, node.down, self._experiment.random("link", node.name).random())

@@ -123,8 +123,10 @@ def _become_worker(arguments: list[str], environment: dict[str, str]) -> NoRetur
 
 
 def _enter(placement: Placement) -> None:
+    cores = os.sched_getaffinity(0)
     for cgroup in placement.cgroups:
         Path(cgroup, "cgroup.procs").write_text("0")
+    os.sched_setaffinity(0, cores)  # before Linux 6.2, joining a cpuset undoes `taskset`
     slots = [[os.open(f"{c}/cgroup.procs", os.O_WRONLY) for c in slot] for slot in placement.slots]
     os.environ[_SLOT_FILES] = json.dumps(slots)
     for kind in "net", "uts", "ipc", "mnt":

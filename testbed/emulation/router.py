@@ -16,15 +16,16 @@ from testbed.experiment.links import Link
 
 
 class Router:
-    def __init__(self, number: int, host: Host, delayed_ports: str | None) -> None:
+    def __init__(self, number: int, host: Host, delayed_ports: str | None, dilation: float) -> None:
         """What leaves by `delayed_ports`, an iptables pattern, goes through a delay line."""
         self._queue = [f"-A FORWARD -o {delayed_ports} -j NFQUEUE"] if delayed_ports else []
-        self.number, self.host = number, host
+        self.number, self.host, self._dilation = number, host, dilation
         self._lock = threading.Lock()
         self._delay_line: subprocess.Popen[bytes] | None = None
         run(host, ["sysctl -qw net.ipv4.ip_forward=1", "ip link set lo up"])
         if delayed_ports:
-            command = [sys.executable, "-IS", delay_line.__file__]  # without packages it is quick
+            # Without packages it starts quickly.
+            command = [sys.executable, "-IS", delay_line.__file__, str(dilation)]
             self._delay_line = host.popen(command, stdin=subprocess.PIPE, stderr=None)
 
     def filter(self, rules: list[str]) -> None:
@@ -33,6 +34,7 @@ class Router:
 
     def shape(self, port: str, link: Link, queue_bytes: int, netem: bool, where: str) -> None:
         """Set or change what leaves by a port."""
+        link = link.dilated(self._dilation)
         script = shaping.netem(port, link) if netem else []
         script += shaping.rate_limit(port, link, queue_bytes, "parent 1:1" if netem else "root")
         if script:
@@ -41,7 +43,8 @@ class Router:
 
     def impair(self, port: str, inward: Link, outward: Link, seed: float) -> None:
         """Without netem, delay and loss are made here, in both directions of a port."""
-        ways = ([link.delay, link.jitter, link.loss] for link in (inward, outward))
+        links = inward.dilated(self._dilation), outward.dilated(self._dilation)
+        ways = ([link.delay, link.jitter, link.loss] for link in links)
         if self._delay_line:
             self._tell([[port, *ways, seed]])
 

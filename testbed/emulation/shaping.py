@@ -40,5 +40,6 @@ def verify(qdiscs: str, link: Link, with_netem: bool, where: str) -> None:
         settings["jitter"] = link.jitter, delay.get("jitter", 0)
         settings["loss"] = link.loss, loss.get("loss", 0)
     for name, (wanted, found) in settings.items():
-        if not isclose(wanted, found, rel_tol=2e-3, abs_tol=2e-6):
+        step = 8 if name == "rate" else 2e-6  # the kernel keeps a rate in bytes
+        if not isclose(wanted, found, rel_tol=2e-3, abs_tol=step):
             raise CannotEmulate(f"the {name} {where} was set to {wanted:g} and reads {found:g}")

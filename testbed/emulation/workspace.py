@@ -44,6 +44,11 @@ class Workspace:
         return self.path / "refusal.txt"
 
     @property
+    def overruns(self) -> Path:
+        """Where tasks report that they could not keep their pace."""
+        return self.path / "overruns.txt"
+
+    @property
     def ray(self) -> Path:
         return self.path / "ray"
 
@@ -72,6 +77,7 @@ def new_workspace() -> Iterator[Workspace]:
     with locked(HOME):  # or `clean` could find the folder before its lock
         workspace.disk(0).mkdir(parents=True)
         workspace.conductor_lock.touch()
+        workspace.overruns.touch()
         lock = workspace.launcher_lock.open("w")
         fcntl.flock(lock, fcntl.LOCK_EX)
     with lock:

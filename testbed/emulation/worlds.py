@@ -6,7 +6,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -18,15 +17,18 @@ from testbed.boinc.wire.project_site import Uploads
 from testbed.boinc.wire.replies import Project, command_line
 from testbed.boinc.wire.transport import Transport
 from testbed.boinc.world import Saved
+from testbed.emulation.clock import Clock
 from testbed.emulation.ray_workers import slot_files
 from testbed.events import EventLog
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
-from testbed.mapreduce.burning import CORE_SHARE, SCALE
+from testbed.mapreduce import pacing
 from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of
 
 # Inside a container
 DISK, EVENTS, LOG = "/var/lib/boinc", "/var/log/events.jsonl", "/var/log/node.log"
+OVERRUNS = "/var/log/overruns"
+CONTROL_SOCKET = "control.sock"  # on its disk
 SERVER_PORT, PEER_PORT = 80, 31416
 
 
@@ -34,22 +36,24 @@ class Brief(NamedTuple):
     """What every actor is told."""
 
     experiment: Experiment
-    origin: float  # the machine's monotonic time when the run's clock read zero
+    clock: Clock
+    headroom: float
     project: Project
 
 
 class NodeWorld:
     def __init__(self, brief: Brief, node: Node) -> None:
-        self._origin, scale = brief.origin, brief.experiment.cpu_scale
+        self.now, scale = brief.clock.now, brief.experiment.cpu_scale * brief.headroom
         self._node, self._slots = node, slot_files()
-        shares = {SCALE: str(scale), CORE_SHARE: str(scale * node.speed)}
-        self._environment = TASK_ENVIRONMENT | shares
+        self._environment = TASK_ENVIRONMENT | {
+            pacing.HEADROOM: str(brief.headroom),
+            pacing.CPU_SCALE: str(scale),
+            pacing.CORE_SHARE: str(scale * node.speed / brief.clock.dilation),
+            pacing.OVERRUNS: OVERRUNS,
+        }
         self._events = EventLog(Path(EVENTS), self.now)
         self._log = open(LOG, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
         self.disk = Disk(Path(DISK))
-
-    def now(self) -> float:
-        return time.monotonic() - self._origin
 
     def record(self, event: str, **fields: object) -> None:
         self._events.record(event, **fields)

@@ -26,6 +26,11 @@ class Link:
     jitter: float
     loss: float
 
+    def dilated(self, dilation: float) -> "Link":
+        """The same link, as the wall clock sees it in a run that is so many times slower."""
+        rate = self.rate and self.rate / dilation
+        return Link(rate, self.delay * dilation, self.jitter * dilation, self.loss)
+
 
 class Cable(Section):
     delay: Delay = 0.0

@@ -27,9 +27,12 @@ S = TypeVar("S", bound=Section)
 
 
 def load_experiment(
-    source: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()
+    source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (), undilated: bool = False
 ) -> Experiment:
-    """`source` is a file, a bundled name, or what a file would hold."""
+    """`source` is a file, a bundled name, or what a file would hold.
+
+    With `undilated`, time has the defaults of runs that were stored without a `dilation`.
+    """
     if isinstance(source, Mapping):
         document = Document(json.loads(as_json(source)))
     else:
@@ -39,6 +42,8 @@ def load_experiment(
             raise BadInput(str(problem)) from None
         document = Document.read(file)
         document.values.setdefault("name", file.stem.strip()[:80])
+        if file.name == "experiment.yaml" and file.with_name("events.jsonl").exists():
+            undilated |= "dilation" not in document.values
     _write_out(document)
     for assignment in overrides:
         if assignment.partition("=")[0].strip() in ("topology.file", "topology.topo"):
@@ -46,6 +51,8 @@ def load_experiment(
             raise BadInput(f"--set {assignment}: the topology has been read by now. {mend}")
         document.override(assignment)
         _write_out(document)
+    if undilated:
+        document.values = with_undilated_defaults(document.values)
     experiment = _validate(Experiment, document)
     found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
     if is_file((scheduler := experiment.scheduler).name):
@@ -66,7 +73,24 @@ def as_json(value: object) -> str:
 
 def load_stored_experiment(file: Path) -> Experiment:
     """A run's own copy. The files that it names may be long gone."""
-    return _validate(Experiment, Document.read(file))
+    document = Document.read(file)
+    if "dilation" not in document.values:
+        document.values = with_undilated_defaults(document.values)
+    return _validate(Experiment, document)
+
+
+def with_undilated_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """What was stored without a `dilation` was made with `dilation: 1` and `timing: measured`."""
+
+    def measured(section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        if isinstance(section.get("jobs"), list):
+            return section | {"jobs": list(map(measured, section["jobs"]))}
+        return {"timing": "measured"} | section
+
+    workload = {"workload": measured(values["workload"])} if "workload" in values else {}
+    return {"dilation": 1} | values | workload
 
 
 class _OnlyPower(Section):

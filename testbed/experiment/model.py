@@ -14,7 +14,7 @@ Volume = Annotated[Size, within(SIZE, "0B", "1000TB")]
 
 
 class Cost(Section):
-    """Real CPU time, which the twin turns into task times."""
+    """Real CPU time, which sets the length of paced and simulated tasks."""
 
     start: Duration
     """What a task takes with no input."""
@@ -23,8 +23,13 @@ class Cost(Section):
     reduce: CpuPerByte
     """What a reduce takes for its input, which is the maps' output."""
 
-    def seconds(self, stage: str, input_bytes: int) -> float:
-        return self.start + input_bytes * (self.map if stage == "map" else self.reduce)
+    def of_stage(self, stage: str) -> tuple[float, float]:
+        """The seconds of a task's start, and those for each byte of its input."""
+        return self.start, self.map if stage == "map" else self.reduce
+
+    def seconds(self, stage: str, input_bytes: float) -> float:
+        start, per_byte = self.of_stage(stage)
+        return start + input_bytes * per_byte
 
 
 class Phase(Section):

@@ -1,9 +1,9 @@
 """The whole experiment, and the rules that span its sections."""
 
 from random import Random
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from testbed.errors import suggest
 from testbed.experiment.base import Name, Number, Problem, Section, Whole
@@ -16,6 +16,16 @@ from testbed.experiment.units import SIZE, Period
 from testbed.experiment.workload import Workload, job_settings
 
 LEAST_CORE_SHARE = 0.001  # the kernel's smallest quota: 1 ms in each second
+MAX_DILATION = 1000
+
+
+def _dilation(written: Any) -> float | str:
+    if isinstance(written, str) and written.lower() == "auto":
+        return "auto"
+    is_number = isinstance(written, int | float) and not isinstance(written, bool)
+    if not (is_number and 1 <= written <= MAX_DILATION):
+        raise Problem(f"write `auto`, or a number from 1 to {MAX_DILATION}.")
+    return float(written)
 
 
 class Experiment(Section):
@@ -27,6 +37,9 @@ class Experiment(Section):
     """The run fails this long after the first submission. In the twin that is virtual time."""
     cpu_scale: Annotated[Number, Field(gt=0, le=1)] = 0.25
     """The share of a real core that one modelled core of speed 1 gets, in both worlds."""
+    dilation: Annotated[float | Literal["auto"], BeforeValidator(_dilation)] = "auto"
+    """How many times more slowly than the wall clock the containers run, from 1 to 1000. `auto`
+    chooses what this machine needs. The twin ignores it."""
     topology: Topology
     """Inline, a bundled name, or a file: YAML, a Mininet `.py` or Topology Zoo GraphML."""
     workload: Workload

@@ -3,11 +3,12 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from testbed.experiment.base import Number, Problem, Section, Whole
+from testbed import bundled
+from testbed.experiment.base import AnyCase, Number, Problem, Section, Whole
 from testbed.experiment.model import Cost, Model
 from testbed.experiment.units import SIZE, Duration, Period, Size, within
 
@@ -18,6 +19,7 @@ TABLE_1 = "greenmap"  # the name of the GreenMap paper's trace
 Reduces = Annotated[Whole, Field(ge=0, le=1000)]
 AppSize = Annotated[Size, within(SIZE, "0B", "1GB")]
 Memory = Annotated[Size, within(SIZE, "100kB", "100GB")]
+Timing = Annotated[Literal["paced", "measured"], AnyCase]
 DEFAULT_MEMORY = 64_000_000
 ROOM_BESIDES = 500_000_000  # for the interpreter, and the job's own libraries and tables
 
@@ -131,8 +133,12 @@ class Job(Section):
     """A real job's task is taken to hang, and fails, once it has computed or slept for this long.
     Waiting for a CPU does not count, so a slow node needs no more."""
     cost: Cost | None = None
-    """The job's CPU time, from which the twin takes its task times. `testbed check` measures it,
-    and bundled jobs have their own."""
+    """The job's CPU time, which sets the length of paced and simulated tasks. `testbed check`
+    measures it, and bundled jobs have their own."""
+    timing: Timing = Field(default_factory=lambda job: "paced" if _has_cost(job) else "measured")
+    """On containers, a `paced` task takes the CPU time that its cost or model gives it, and a
+    `measured` one takes what this machine needs. The default is `paced`, unless a real job has no
+    cost."""
 
     @property
     def label(self) -> str:
@@ -164,6 +170,11 @@ class Job(Section):
         return self
 
 
+def _has_cost(job: dict[str, Any]) -> bool:
+    is_bundled = isinstance(job["job"], str) and job["job"].lower() in bundled.JOBS
+    return bool(job["cost"] or is_bundled or job["model"] or job["task_time"])
+
+
 def _has_reduce_work(job: dict[str, Any]) -> bool:
     if isinstance(job["job"], Commands) and not job["job"].reducer:
         return False
@@ -181,6 +192,17 @@ class JobList(Section):
     """Jobs of any kinds, each with the keys of a single job and `at`."""
     warm_up: Annotated[Whole, Field(ge=0)] = 0
     """How many of the first jobs are left out of the mean response time."""
+    timing: Timing | None = None
+    """The `timing` of every job, in place of each job's own."""
+
+    @classmethod
+    def expand(cls, written: Any) -> Any:
+        keys = written if isinstance(written, dict) else {}
+        timing, jobs = keys.get("timing"), keys.get("jobs")
+        if str(timing).lower() not in ("paced", "measured") or not isinstance(jobs, list):
+            return written
+        timed = [job | {"timing": timing} if isinstance(job, dict) else job for job in jobs]
+        return written | {"jobs": timed}
 
 
 class Trace(Section):
@@ -210,6 +232,8 @@ class Trace(Section):
     """Pads each stage's program to this size. A client fetches each program once."""
     memory: Memory = DEFAULT_MEMORY
     """What a task declares. A node that has less is sent none."""
+    timing: Timing = "paced"
+    """As for a single job."""
 
     @model_validator(mode="after")
     def _has_arrivals_and_no_data(self) -> Self:

@@ -4,19 +4,21 @@ import os
 import sys
 import time
 
-# Seconds of real CPU in one second of a speed 1 core, and in one second of this node's.
-SCALE, CORE_SHARE = "TESTBED_CPU_SCALE", "TESTBED_CORE_SHARE"
+from testbed.mapreduce.pacing import CORE_SHARE, CPU_SCALE, report_overrun
+
 _NAP = 0.01
 
 
-def main() -> None:
+def main(paced: bool = False) -> None:
     """The argument is `LABEL,OUTPUT_COUNT,BYTES_IN_EACH,SECONDS:BUSY,SECONDS:BUSY…`."""
     label, output_count, output_bytes, *phases = sys.argv[1].split(",")
-    scale, core_share = float(os.environ[SCALE]), float(os.environ[CORE_SHARE])
+    scale, core_share = float(os.environ[CPU_SCALE]), float(os.environ[CORE_SHARE])
     # The interpreter's start counts as the task's first work.
     spent, start = 0.0, time.monotonic() - time.process_time() / core_share
-    for phase in phases:
-        seconds, busy = map(float, phase.split(":"))
+    shape = [tuple(map(float, phase.split(":"))) for phase in phases]
+    if paced:
+        report_overrun(time.process_time(), scale * sum(seconds for seconds, _ in shape))
+    for seconds, busy in shape:
         end, work = start + seconds * scale / core_share, seconds * busy * scale
         while (done := time.process_time() - spent) < work or time.monotonic() < end:
             allowed = (time.monotonic() - start) * busy * core_share if busy < 1 else work

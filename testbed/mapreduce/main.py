@@ -10,6 +10,7 @@ from typing import Any
 from testbed.mapreduce import task
 from testbed.mapreduce.job import JobError, load_job
 from testbed.mapreduce.limiting import OUT_OF_MEMORY, Limits, lift_memory_limit, run_within
+from testbed.mapreduce.pacing import keep_pace
 from testbed.mapreduce.shuffling import inputs
 
 # No file of a task may outgrow this, so a job that never stops writing cannot fill the disk.
@@ -25,8 +26,9 @@ def main(
     limits: tuple[float, int],
     stage: str,
     options: dict[str, Any],
+    cost: tuple[float, float] | None = None,
 ) -> None:
-    """`read` gives a member of the program's archive."""
+    """`read` gives a member of the program's archive. `cost` is a paced task's."""
     folder = os.getcwd()
     home = os.path.join(folder, "job")  # apart, so that a shipped file may have any name
     input_bytes = sum(map(os.path.getsize, inputs(folder)))
@@ -51,6 +53,7 @@ def main(
 
     if status := run_within(most, work, show_stack):
         sys.exit(status)
+    keep_pace(cost[0] + cost[1] * input_bytes if cost else None)
 
 
 def _unpack(read: Callable[[str], bytes], files: list[str], home: str) -> None:

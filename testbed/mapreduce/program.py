@@ -36,9 +36,14 @@ class Package(NamedTuple):
     memory_limit: int
 
 
-def build_program(job: Package, stage: str, size: int = 0, **options: int) -> bytes:
-    """A Python zip application, padded to `size` bytes if it is smaller."""
-    arguments = {
+def build_program(
+    job: Package, stage: str, size: int = 0, cost: tuple[float, float] | None = None, **options: int
+) -> bytes:
+    """A Python zip application, padded to `size` bytes if it is smaller.
+
+    A `cost` paces its tasks. It has the CPU-seconds of the start, and those for each byte of input.
+    """
+    arguments: dict[str, object] = {
         "entry": job.entry,
         "files": list(job.files),
         "parameters": job.parameters,
@@ -46,16 +51,20 @@ def build_program(job: Package, stage: str, size: int = 0, **options: int) -> by
         "stage": stage,
         "options": options,
     }
+    if cost:
+        arguments["cost"] = cost
     members = {f"job/{name}": data for name, data in job.files.items()}
     return _padded({"__main__.py": _MAIN.format(arguments).encode()} | members, size)
 
 
-def build_burner(size: int) -> bytes:
+def build_burner(size: int, paced: bool = False) -> bytes:
     """The program of every modelled task."""
-    return _padded({"__main__.py": b"from testbed.mapreduce.burning import main\nmain()\n"}, size)
+    call = "main(paced=True)" if paced else "main()"
+    source = f"from testbed.mapreduce.burning import main\n{call}\n"
+    return _padded({"__main__.py": source.encode()}, size)
 
 
-def run_program(program: Path, folder: Path, paced: bool = False) -> int:
+def run_program(program: Path, folder: Path, throttled: bool = False) -> int:
     """Run it on this machine, leave no process of it behind, and give its exit status."""
     with (folder / "stderr").open("wb") as output:
         process = subprocess.Popen(
@@ -68,8 +77,8 @@ def run_program(program: Path, folder: Path, paced: bool = False) -> int:
             start_new_session=True,
         )
     try:
-        while paced and sys.platform != "win32" and process.poll() is None:
-            _pace(process.pid)
+        while throttled and sys.platform != "win32" and process.poll() is None:
+            _throttle(process.pid)
         return process.wait()
     finally:
         if sys.platform != "win32":
@@ -79,7 +88,7 @@ def run_program(program: Path, folder: Path, paced: bool = False) -> int:
         process.wait()
 
 
-def _pace(group: int) -> None:
+def _throttle(group: int) -> None:
     """One period of a container's default CPU limit, after whose pause the caches are cold."""
     for order, seconds in (signal.SIGCONT, 0.005), (signal.SIGSTOP, 0.015):
         with suppress(ProcessLookupError, PermissionError):

@@ -18,7 +18,7 @@ from testbed.metrics.watching import Watch
 LABELLED_CLIENTS = 250  # all that can be emulated; a larger simulation's totals count the rest too
 _STAGES = ("map", "reduce")
 _STATUSES = ("running", "succeeded", "failed", "interrupted")
-_STRAINS = ("cpu", "saturation", "meter", "packets", "memory")
+_STRAINS = ("cpu", "saturation", "meter", "packets", "memory", "pace")
 
 
 class Family(NamedTuple):
@@ -68,7 +68,10 @@ def _run(watch: Watch) -> Iterator[Family]:
         "status",
         {(status,): status == watch.status for status in _STATUSES},
     )
-    yield _total("run_seconds", "The run's own clock, virtual in a simulation.", watch.clock)
+    yield _total("run_seconds", "The run's own clock, in experiment time.", watch.clock)
+    yield Family(
+        "run_dilation", "Wall seconds in one second of experiment time.", "", {(): watch.dilation}
+    )
     yield Family(
         "faults_fired_total",
         "1 once the fault has fired.",

@@ -22,9 +22,11 @@ _STACK_FIGURES = {
 
 
 class Watch:
-    def __init__(self, experiment: Experiment, folder: RunFolder, mode: str, jobs: int) -> None:
+    def __init__(
+        self, experiment: Experiment, folder: RunFolder, mode: str, jobs: int, dilation: float = 1
+    ) -> None:
         self.run = LiveRun(experiment, folder)
-        self.folder, self.mode, self.jobs = folder, mode, jobs
+        self.folder, self.mode, self.jobs, self.dilation = folder, mode, jobs, dilation
         self.status = "running"
         self.clock = 0.0  # the time of the newest sample
         self.latest: dict[str, Sample] = {}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -24,7 +25,10 @@ def judge(
     tally: Tally,
     mode: str,
     interrupted: bool,
+    dilation: float,
+    origin: float | None,
 ) -> Summary:
+    """`origin` is the monotonic time at which an emulated run's command began."""
     series, parts = read_series(folder.samples), {}
     for number in staged.real:
         if (job := tally.jobs.get(number)) and job.finished is not None:
@@ -42,6 +46,8 @@ def judge(
     except KeyboardInterrupt:  # the sequential run can be long
         interrupted = True
     summary = summarise(experiment, staged, tally, series, verdicts, mode, interrupted)
+    summary["dilation"] = dilation
+    summary["wall_seconds"] = origin and time.monotonic() - origin
     text = json.dumps(summary, indent=2, ensure_ascii=False)
     folder.summary.write_text(f"{text}\n", encoding="utf-8")
     return summary

@@ -1,6 +1,5 @@
 """Warnings about an experiment that is valid, but may not give what its author expects."""
 
-import os
 from collections.abc import Iterator
 
 from testbed.experiment import Experiment
@@ -22,12 +21,12 @@ def advice(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[s
         yield f"a stopped node's tasks wait {deadline:g} s to be reissued. Lower `boinc.deadline`."
     if simulate and any(node.client == "stock" for node in experiment.topology.clients):
         yield "the twin runs stock clients as plain ones, without the real program's pauses."
-    if simulate:
-        guessed = [job for job in staged.real.values() if cost_of(job.settings)[1] == "guessed"]
-        for name in dict.fromkeys(job.settings.label for job in guessed):
-            yield f"{name} has no `cost`, so its times are guesses. `testbed check` measures one."
-    elif (needed := experiment.real_cores) > (available := os.cpu_count() or 1):
-        yield (
-            f"with every slot busy, emulation needs {needed:g} cores and this machine has "
-            f"{available}. Nodes would slow each other: lower `cpu_scale`."
+    for job in {job.settings.label: job.settings for job in staged.real.values()}.values():
+        if cost_of(job)[1] != "guessed":
+            continue
+        times = (
+            "follow this machine's speed"
+            if not simulate and job.timing == "measured"
+            else "are guesses"
         )
+        yield f"{job.label} has no `cost`, so its times {times}. `testbed check` measures one."

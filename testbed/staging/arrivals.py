@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
-from testbed.experiment.timing import Timing
+from testbed.experiment.task_times import TaskTimes
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
 from testbed.staging.swim import read_swim
 
@@ -58,10 +58,10 @@ def arrival_rate(experiment: Experiment, stream: list[Arrival]) -> float:
 
 def _rate(experiment: Experiment, trace: Trace, sizes: list[tuple[int, int]]) -> float:
     """The rate at which jobs of these sizes keep the share `load` of all slots in use."""
-    timing, replicas = Timing(trace), experiment.boinc.replicas
+    task_times, replicas = TaskTimes(trace), experiment.boinc.replicas
     a_map, a_reduce = (
-        timing.seconds("map") * replicas.map,
-        timing.seconds("reduce") * replicas.reduce,
+        task_times.seconds("map") * replicas.map,
+        task_times.seconds("reduce") * replicas.reduce,
     )
     work = fmean(maps * a_map + reduces * a_reduce for maps, reduces in sizes)
     return (trace.load or 0) * sum(node.slots for node in experiment.topology.clients) / work
@@ -96,7 +96,7 @@ def _swim(experiment: Experiment, trace: Trace) -> list[Arrival]:
     span = max(row.submitted for row in rows) - min(row.submitted for row in rows)
     period = span * len(rows) / max(1, len(rows) - 1)  # with a mean gap before it repeats
     # A load stretches the trace's own times. Without one they shrink with the tasks.
-    stretch = Timing(trace).scale
+    stretch = TaskTimes(trace).scale
     if trace.load and period:
         stretch = len(rows) / _rate(experiment, trace, sizes) / period
     timed = [

@@ -2,10 +2,11 @@
 
 import sys
 import time
+from functools import cache
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, Literal
 
 from ruamel.yaml import YAML
 
@@ -29,20 +30,26 @@ _FEW_BYTES = 10_000
 def cost_of(job: Job) -> tuple[Cost, Source]:
     if job.cost:
         return job.cost, "given"
-    table = YAML(typ="safe").load(bundled.ROOT / "workloads" / "costs.yaml")
+    table = _bundled_costs()
     variants = table.get(job.job, table["wordcount"])
     cost = Cost.model_validate(variants["combined" if job.combine else "plain"])
     return cost, "bundled" if job.job in table else "guessed"
 
 
+@cache
+def _bundled_costs() -> Any:
+    return YAML(typ="safe").load(bundled.ROOT / "workloads" / "costs.yaml")
+
+
 def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
     """Time the start of the job's largest split through map, and what that gives through reduce."""
-    splits = [work.input for work in plan.stages["map"].works if work.input]
     programs = {name: disk.path(stage.program) for name, stage in plan.stages.items()}
     for size in _SAMPLE_BYTES:
-        with disk.path(max(splits, key=lambda file: file.size)).open("rb") as file:
-            sample = [file.read(size) + file.readline()]
-        if len(sample[0]) < size or _run(programs["map"], sample, False)[0] > _ENOUGH_SECONDS:
+        sample = [sample_of(plan, disk, size)]
+        if (
+            len(sample[0]) < size
+            or time_program(programs["map"], sample, False)[0] > _ENOUGH_SECONDS
+        ):
             break
     start, _ = _time(programs["map"], [b""], False)
     cost = {"start": start, "map": 0.0, "reduce": 0.0}
@@ -55,27 +62,40 @@ def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
     return Cost.model_construct(None, **{key: float(f"{value:.3g}") for key, value in cost.items()})
 
 
+def sample_of(plan: JobPlan, disk: Disk, size: int) -> bytes:
+    """Whole lines from the start of the job's largest split."""
+    splits = [work.input for work in plan.stages["map"].works if work.input]
+    with disk.path(max(splits, key=lambda file: file.size)).open("rb") as file:
+        return file.read(size) + file.readline()
+
+
 def _time(program: Path, inputs: list[bytes], strict: bool = True) -> tuple[float, list[bytes]]:
     times: list[float] = []
     while len(times) < _REPEATS and sum(times) < _REPEAT_BELOW_SECONDS:
-        seconds, outputs = _run(program, inputs, strict, paced=True)
+        seconds, outputs = time_program(program, inputs, strict, throttled=True)
         times.append(seconds)
     return median(times), outputs
 
 
-def _run(
-    program: Path, inputs: list[bytes], strict: bool, paced: bool = False
+def time_program(
+    program: Path, inputs: list[bytes], strict: bool, throttled: bool = False
 ) -> tuple[float, list[bytes]]:
-    """Unless `strict`, it may fail: `grep` and its like do when given too little to find."""
+    """Gives its CPU time and its outputs.
+
+    Unless `strict`, it may fail: `grep` and its like do when given too little to find.
+    """
     with TemporaryDirectory() as name:
         folder = Path(name)
         for number, data in enumerate(inputs):
             (folder / f"in_{number}").write_bytes(data)
         before = children_seconds()
-        if (status := run_program(program, folder, paced)) and (strict or status == OUT_OF_TIME):
+        if (status := run_program(program, folder, throttled)) and (
+            strict or status == OUT_OF_TIME
+        ):
             raise JobFailed(stderr_of(folder))
         seconds = children_seconds() - before
-        return seconds, [path.read_bytes() for path in sorted(folder.glob("out_*"))]
+        outputs = sorted(folder.glob("out_*"), key=lambda path: (len(path.name), path.name))
+        return seconds, [path.read_bytes() for path in outputs]
 
 
 def children_seconds() -> float:

@@ -5,15 +5,15 @@ from random import Random
 
 from testbed.boinc.messages import Burn, File
 from testbed.boinc.workunit import Work
-from testbed.experiment.timing import Timing
+from testbed.experiment.task_times import TaskTimes
 from testbed.staging.arrivals import Arrival
 
 
 def model_stages(
-    arrival: Arrival, timing: Timing, inputs: list[File | None], random: Random
+    arrival: Arrival, task_times: TaskTimes, inputs: list[File | None], random: Random
 ) -> Iterator[tuple[str, tuple[Work, ...], int]]:
     """Each stage's name, its units' work, and how many files a unit writes."""
-    model, maps, reduces = timing.model, arrival.maps, arrival.reduces
+    model, maps, reduces = task_times.model, arrival.maps, arrival.reduces
     # For each stage: units, files from each, and bytes from all.
     layout = {
         "setup": (1, 0, 0),
@@ -21,7 +21,7 @@ def model_stages(
         "reduce": (reduces, 1, model.output),
         "cleanup": (1, 0, 0),
     }
-    for stage, phases in timing.phases.items():
+    for stage, phases in task_times.phases.items():
         units, files, volume = layout[stage]
         size = volume // (units * files) if units and volume else 0
         works = []

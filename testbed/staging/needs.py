@@ -1,4 +1,6 @@
-"""The memory that emulating an experiment takes, estimated beforehand."""
+"""What emulating an experiment takes of the machine, estimated beforehand."""
+
+from typing import NamedTuple
 
 from testbed.experiment import Experiment
 from testbed.staging.planning import Staged
@@ -6,6 +8,15 @@ from testbed.staging.planning import Staged
 # Measured, and rounded up: Ray's head with the conductor, an idle node, and a task's interpreter.
 _RUN_BYTES, _NODE_BYTES, _TASK_BYTES = 500_000_000, 25_000_000, 10_000_000
 _HELD_FOR_EACH_BYTE = 20  # what Python can make of a byte of input
+
+
+class Forecast(NamedTuple):
+    """How the twin expects a run to go. Rates are those of its busiest moment."""
+
+    seconds: float | None  # None if the twin did not reach the end
+    task_cores: float
+    bytes_per_second: float
+    cpu_seconds: float  # of one replica of each real task
 
 
 def memory_needed(experiment: Experiment, staged: Staged) -> int:

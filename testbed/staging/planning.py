@@ -14,13 +14,14 @@ from testbed.boinc.workunit import Work
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.scheduler import is_file
-from testbed.experiment.timing import Timing
+from testbed.experiment.task_times import TaskTimes
 from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
 from testbed.mapreduce.generating import generate_text
 from testbed.mapreduce.program import Package, build_burner, build_program
 from testbed.mapreduce.splitting import join, split
 from testbed.scheduling.choosing import make_policy
 from testbed.staging.arrivals import Arrival, arrival_rate, arrivals
+from testbed.staging.costs import cost_of
 from testbed.staging.modelling import model_stages
 from testbed.staging.shipping import pack
 
@@ -35,6 +36,7 @@ class RealJob(NamedTuple):
 class Staged:
     plans: list[JobPlan] = field(default_factory=list)
     real: dict[int, RealJob] = field(default_factory=dict)  # by id; the others are modelled
+    paced: set[int] = field(default_factory=set)  # ids
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each shipped file and input
     arrival_rate: float = 0.0
     policy_source: bytes = b""
@@ -44,9 +46,9 @@ class Staged:
         return Agenda(self.plans, self.arrival_rate, self.policy_source)
 
 
-def stage(experiment: Experiment, folder: Path, *, with_filler: bool) -> Staged:
-    """A modelled job's input is only handles, unless `with_filler` asks for bytes to send."""
-    stager = _Stager(experiment, Disk(folder), with_filler)
+def stage(experiment: Experiment, folder: Path, *, emulated: bool) -> Staged:
+    """Only on containers are tasks paced, and does a modelled job's input have bytes."""
+    stager = _Stager(experiment, Disk(folder), emulated)
     if is_file(policy := experiment.scheduler.name):
         stager.staged.policy_source = Path(policy).read_bytes()
         stager.staged.hashes[policy] = _sha256(Path(policy))
@@ -68,26 +70,34 @@ def _require_output_to_falsify(experiment: Experiment, plans: list[JobPlan]) -> 
 
 
 class _Stager:
-    def __init__(self, experiment: Experiment, disk: Disk, with_filler: bool) -> None:
+    def __init__(self, experiment: Experiment, disk: Disk, emulated: bool) -> None:
         self.staged = Staged()
         self._experiment = experiment
         self._disk = disk
-        self._with_filler = with_filler
+        self._emulated = emulated
         self._programs: dict[tuple[str, bytes], File] = {}
-        self._burner = cache(lambda stage, size: self._program(stage, build_burner(size)))
+        self._burner = cache(
+            lambda stage, size, paced: self._program(stage, build_burner(size, paced))
+        )
 
     def add(self, arrival: Arrival) -> None:
         settings, startup = arrival.settings, 0.0
         if isinstance(settings, Job) and settings.input:
             stages = self._real(arrival.id, settings)
         else:
-            timing = Timing(settings)
-            inputs = self._filler(arrival, timing.model.input)
+            task_times = TaskTimes(settings)
+            inputs = self._filler(arrival, task_times.model.input)
             random = self._experiment.random("lengths", arrival.id)
-            startup, stages = timing.startup, {}
-            for name, works, outputs in model_stages(arrival, timing, inputs, random):
-                stages[name] = Stage(self._burner(name, settings.app_size), works, outputs)
+            startup, stages = task_times.startup, {}
+            for name, works, outputs in model_stages(arrival, task_times, inputs, random):
+                program = self._burner(name, settings.app_size, self._is_paced(settings))
+                stages[name] = Stage(program, works, outputs)
+        if settings.timing == "paced":
+            self.staged.paced.add(arrival.id)
         self.staged.plans.append(JobPlan(arrival.id, arrival.at, stages, settings.memory, startup))
+
+    def _is_paced(self, settings: Job | Trace) -> bool:
+        return self._emulated and settings.timing == "paced"
 
     def _real(self, number: int, job: Job) -> dict[str, Stage]:
         (package, shipped), folder = pack(job), self._disk.folder
@@ -108,7 +118,8 @@ class _Stager:
         self.staged.hashes |= {name: _sha256(path) for name, path in sources.items()}
 
         def program(stage: str, **options: int) -> File:
-            data = build_program(package, stage, job.app_size, memory=job.memory, **options)
+            cost = cost_of(job)[0].of_stage(stage) if self._is_paced(job) else None
+            data = build_program(package, stage, job.app_size, cost, memory=job.memory, **options)
             return self._program(stage, data)
 
         mapper = program("map", partitions=job.reduces, combine=job.combine)
@@ -122,7 +133,7 @@ class _Stager:
         if not size:
             return [None] * arrival.maps
         names, each = _split_names(arrival.id, arrival.maps), size // arrival.maps
-        if self._with_filler:
+        if self._emulated:
             return [self._disk.filler(name, each) for name in names]
         return [File(name, each, name) for name in names]
 

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
+from testbed.experiment.loading import with_undilated_defaults
 from testbed.results.folder import RunFolder, make_folder
 from testbed.results.summary import Summary
 from testbed.studies.files import Fingerprints, files_of
@@ -67,7 +68,12 @@ class SweepFolder:
         """Record the settings, unless one of earlier commands has since changed its meaning."""
         for stored in self._record["settings"].values():
             if now := experiment_now(stored["labels"]):
-                if changes := list(_changes(stored["experiment"], now.as_written())):
+                before = (
+                    with_undilated_defaults(stored["experiment"])
+                    if _is_undilated(stored)
+                    else stored["experiment"]
+                )
+                if changes := list(_changes(before, now.as_written())):
                     raise self._changed("the experiment has changed: " + "; ".join(changes[:5]))
                 self._require_same(files := files_of(now))
                 if strays := sorted(set(files) ^ set(stored["files"])):
@@ -76,11 +82,12 @@ class SweepFolder:
                     )
         for setting in settings:
             self._require_same(setting.files)
-            self._record["settings"][setting.digest] = {
+            new = {
                 "labels": setting.labels,
                 "experiment": setting.experiment.as_written(),
                 "files": setting.files,
             }
+            self._record["settings"].setdefault(setting.digest, new)["labels"] = setting.labels
         self.write(self._file.name, json.dumps(self._record, indent=1, ensure_ascii=False) + "\n")
 
     def _require_same(self, files: Sequence[str]) -> None:
@@ -143,6 +150,19 @@ class SweepFolder:
 
     def _changed(self, change: str) -> BadInput:
         return BadInput(f"since the sweep in {self.path} began, {change}. {_MEND}")
+
+
+def began_undilated(path: Path) -> bool:
+    """Whether a sweep is there that was stored without a `dilation`, and so keeps its defaults."""
+    try:
+        settings = json.loads((path / "sweep.json").read_bytes())["settings"]
+        return any(map(_is_undilated, settings.values()))
+    except (OSError, ValueError, KeyError, TypeError):  # claiming the folder reports these
+        return False
+
+
+def _is_undilated(setting: dict[str, Any]) -> bool:
+    return "dilation" not in setting["experiment"]
 
 
 def _draft(file: Path) -> Path:

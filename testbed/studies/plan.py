@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -22,6 +23,18 @@ from testbed.staging.arrivals import arrivals
 from testbed.studies.files import files_of
 
 MAX_RUNS = 10_000
+# Sweeps that were stored without these keys name their runs without them.
+_TIME_KEYS: Any = {
+    "dilation": True,
+    "workload": {"timing": True, "jobs": {"__all__": {"timing"}}},
+}
+# Those sweeps also began with a larger demo.
+_UNDILATED_DEMO = (
+    "workload.input.generate=8MB",
+    "workload.maps=16",
+    "workload.reduces=4",
+    "power.stack_size=4",
+)
 
 Labels = dict[str, str]  # what tells a setting from the others: the first columns of its rows
 
@@ -44,7 +57,11 @@ class Setting:
     @cached_property
     def digest(self) -> str:
         """From what runs and not from how it was asked for, so a wider study finds it again."""
-        text = f"{self.simulate}{self.experiment.model_dump_json()}"
+        experiment = self.experiment
+        timings = {job.timing for job in job_settings(experiment.workload)}
+        undilated = experiment.dilation == 1 and timings == {"measured"}
+        dump = experiment.model_dump_json(exclude=_TIME_KEYS if undilated else None)
+        text = f"{self.simulate}{dump}"
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @cached_property
@@ -70,8 +87,11 @@ class Sweep:
         vary: Sequence[str],
         repeat: int,
         simulate: bool,
+        undilated: bool = False,
     ) -> None:
-        self._source, self._overrides = source, overrides
+        if undilated and source.lower() == "demo" and not os.path.isfile(source):
+            overrides = [*_UNDILATED_DEMO, *overrides]
+        self._source, self._overrides, self._undilated = source, overrides, undilated
         self._read_once = cache(
             lambda files, encoding: join(list(map(Path, files)), encoding, Path(os.devnull))
         )
@@ -96,7 +116,7 @@ class Sweep:
     def experiment(self, labels: Labels) -> Experiment:
         varied = [f"{key}={value}" for key, value in labels.items()]
         try:
-            experiment = load_experiment(self._source, [*self._overrides, *varied])
+            experiment = load_experiment(self._source, [*self._overrides, *varied], self._undilated)
             self._rehearse(experiment)
         except BadInput as error:
             message = str(error)

@@ -5,8 +5,9 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from helpers import TESTBED, Run, matching
@@ -117,7 +118,17 @@ def idling(folder, topology, **sections):
     """A cluster that has started, and does nothing until it is left."""
     workload = {"model": {"map": {"time": "1h", "busy": "0%"}}, "maps": 1}
     file = folder / "idle.yaml"
-    file.write_text(json.dumps({"topology": topology, "workload": workload} | sections))
+    usual = {"dilation": 1, "topology": topology, "workload": workload}
+    file.write_text(json.dumps(usual | sections))
     with launched(file, folder / "run") as live:
         live.wait_for("map_started")
         yield live
+
+
+@contextmanager
+def busy_loops(count):
+    with ExitStack() as stack:
+        for _ in range(count):
+            command = [sys.executable, "-c", "while True: pass"]
+            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        yield

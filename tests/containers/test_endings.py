@@ -78,7 +78,6 @@ def decoys(tmp_path):
         )
 
 
-@pytest.mark.slow
 def test_kill_9_of_the_launcher_in_each_phase_spoils_neither_the_next_run_nor_others(
     tmp_path, decoys
 ):

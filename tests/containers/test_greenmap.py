@@ -19,7 +19,6 @@ def currents(result, start, end):
     return meter.currents(experiment.stacks[0])[0]
 
 
-@pytest.mark.slow
 def test_greenmap_evens_out_the_currents_that_fifo_leaves_uneven(tmp_path):
     fifo = run("greenmap-small", "--set", "scheduler=fifo", out=tmp_path / "fifo")
     greenmap = run("greenmap-small", out=tmp_path / "greenmap")

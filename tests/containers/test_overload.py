@@ -1,16 +1,13 @@
 """An overloaded run is flagged, and a quiet one is not."""
 
 import os
-import subprocess
-import sys
 import time
-from contextlib import ExitStack
 
 import psutil
 import pytest
 from helpers import settings
 
-from containers.live import idling
+from containers.live import busy_loops, idling
 
 pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
@@ -29,10 +26,7 @@ def test_a_quiet_run_is_faithful(testbed):
 
 
 def test_the_same_run_beside_cpu_hogs_is_distorted(testbed):
-    with ExitStack() as stack:
-        for _ in range(2 * CORES):
-            command = [sys.executable, "-c", "while True: pass"]
-            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+    with busy_loops(2 * CORES):
         found = fidelity(testbed, 0.6)
     assert found["verdict"] == "distorted"
     assert "waited for a core" in found["reasons"][0]
@@ -55,11 +49,14 @@ def test_a_frozen_meter_counts_every_sample_that_it_missed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rate", "size", "verdict"),
-    [("100Mbit/s", "60MB", "faithful"), ("100Gbit/s", "1GB", "distorted")],
+    ("rate", "size", "dilation", "verdict"),
+    [("100Mbit/s", "60MB", "auto", "faithful"), ("100Gbit/s", "1GB", 1, "distorted")],
 )
-def test_links_that_are_faster_than_the_machine_distort_a_run(testbed, rate, size, verdict):
+def test_links_that_are_faster_than_the_machine_distort_a_run(
+    testbed, rate, size, dilation, verdict
+):
     workload = {"model": {"input": size, "map": "1ms"}, "maps": 8}
     job = settings(8, server={"up": rate}, workload=workload, boinc={"replicas": 1})
-    found = testbed.run(job, settings={"cpu_scale": 0.1}, simulate=False).summary["fidelity"]
+    changes = {"cpu_scale": 0.1, "dilation": dilation, "workload.timing": "measured"}
+    found = testbed.run(job, settings=changes, simulate=False).summary["fidelity"]
     assert found["verdict"] == verdict, found

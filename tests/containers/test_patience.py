@@ -6,7 +6,6 @@ from helpers import settings
 pytestmark = pytest.mark.containers
 
 
-@pytest.mark.slow
 def test_a_node_that_is_paused_or_saturated_for_a_minute_carries_on(testbed):
     nodes = [{"name": "paused", "speed": 15}, {"name": "saturated"}]
     workload = {"model": {"map": "61s", "spread": "0%"}, "maps": 1}

@@ -116,7 +116,6 @@ def test_a_sweep_gives_the_same_table_though_a_worker_is_killed(cluster):
             assert there.read_bytes() == here.read_bytes()
 
 
-@pytest.mark.slow
 def test_emulated_runs_go_one_at_a_time_to_the_worker_that_declares_it(cluster):
     file = write_experiment(cluster.private, 1, boinc={"replicas": 1})
     out, at_once = cluster.private / "emulated", set()

@@ -18,7 +18,6 @@ def run(testbed, nodes, **boinc):
     return result
 
 
-@pytest.mark.slow
 def test_stock_clients_alone(testbed):
     result = run(testbed, [STOCK])
     assert result.summary["tasks"] == {"map": {"valid": 6}, "reduce": {"valid": 4}}

@@ -19,8 +19,9 @@ _VERSION = 100
 
 class Project(NamedTuple):
     url: str
-    epoch: float  # the Unix time at which the run's clock read zero
+    epoch: float  # the Unix time at which the run's clock would have read zero
     key: SigningKey | None = None  # needed only for stock clients
+    dilation: float = 1.0  # deadlines travel as Unix times, which the stock client acts on
 
 
 def for_stock_client(request: bytes, project: Project) -> dict[str, object]:
@@ -68,7 +69,7 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
             ),
             output_count=len(result.findall("file_ref")),
             memory=xml.whole(unit, "rsc_memory_bound"),
-            deadline=xml.number(result, "report_deadline") - project.epoch,
+            deadline=(xml.number(result, "report_deadline") - project.epoch) / project.dilation,
             burn=_read_burn(unit.findtext("command_line")),
             uploads=unit.find("mapreduce/no_upload") is None,
         )
@@ -129,7 +130,7 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
         *_references("out", outputs),
         name=task.name,
         wu_name=task.unit,
-        report_deadline=f"{project.epoch + task.deadline:.3f}",
+        report_deadline=f"{project.epoch + task.deadline * project.dilation:.3f}",
         **version,
         report_immediately=True,
     )

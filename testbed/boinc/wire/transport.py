@@ -123,6 +123,4 @@ def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """Keep-alive probes tell a held request from one whose server has vanished."""
     connection = socket.socket(*address[:3])
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in (socket.TCP_KEEPIDLE, 10), (socket.TCP_KEEPINTVL, 5):
-        connection.setsockopt(socket.IPPROTO_TCP, option, value)
     return connection

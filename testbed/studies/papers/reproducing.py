@@ -7,7 +7,7 @@ from pathlib import Path
 from testbed.errors import BadInput, suggest
 from testbed.experiment import load_experiment
 from testbed.report.page import style
-from testbed.studies.folder import SweepFolder
+from testbed.studies.folder import SweepFolder, began_undilated
 from testbed.studies.outcomes import Outcome, Table, shown
 from testbed.studies.papers.boinc_mr import BoincMr
 from testbed.studies.papers.greenmap import GreenMap
@@ -29,7 +29,7 @@ def reproduce(
     if name not in PAPERS:
         raise BadInput(f"'{name}' is not a paper that can be reproduced. {suggest(name, PAPERS)}")
     paper = PAPERS[name](small=not (simulate or full))
-    settings = list(plan(paper, simulate, repeat))
+    settings = list(plan(paper, simulate, repeat, began_undilated(out)))
     require_few_enough(sum(setting.repeat for setting in settings))
     flag = " --simulate" if simulate else " --full" if full else ""
     folder = SweepFolder(out, f"reproduce {name}{flag}")
@@ -54,9 +54,11 @@ def reproduce(
         return publish(folder, paper.title, outcomes, notes, tables, charts, appendix)
 
 
-def plan(paper: Paper, simulate: bool, repeat: int | None) -> Iterator[Setting]:
+def plan(
+    paper: Paper, simulate: bool, repeat: int | None, undilated: bool = False
+) -> Iterator[Setting]:
     def setting(part: str, name: str, case: Case, twin: bool, seeds: int) -> Setting:
-        experiment = load_experiment(case.experiment, case.overrides)
+        experiment = load_experiment(case.experiment, case.overrides, undilated)
         return Setting({"part": part, "case": name}, experiment, twin, seeds)
 
     probe_seeds = _PROBE_SEEDS if simulate else _PROBE_SEEDS_BESIDE_CONTAINERS

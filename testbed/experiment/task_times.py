@@ -4,7 +4,7 @@ from testbed.experiment.model import PAPER_STARTUP_SECONDS, PAPER_TASK_SECONDS, 
 from testbed.experiment.workload import Job, Trace
 
 
-class Timing:
+class TaskTimes:
     """A model's times, all scaled alike so that a map lasts `task_time`."""
 
     def __init__(self, settings: Job | Trace) -> None:
