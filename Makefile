@@ -20,8 +20,8 @@ test:
 	$(AS_ROOT) $(BIN)/pytest -m alone
 
 soak: setup
-	SOAK_TWIN=1000 $(BIN)/pytest -n auto tests/test_soak.py -m "not containers"
-	$(AS_ROOT) env SOAK_CONTAINERS=20 $(BIN)/pytest tests/test_soak.py -m containers
+	SOAK_TWIN=1000 $(BIN)/pytest -n auto tests/simulated/test_soak.py
+	$(AS_ROOT) env SOAK_CONTAINERS=20 $(BIN)/pytest tests/containers/test_soak.py
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

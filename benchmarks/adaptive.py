@@ -6,7 +6,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from testbed.experiment import load_experiment
-from testbed.running import run
+from testbed.runner import run
 
 SEEDS = range(1, 21)
 FAST = "{name: fast, count: %d, up: 10Mbit/s, down: 10Mbit/s, delay: 40ms}"

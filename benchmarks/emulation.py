@@ -58,17 +58,17 @@ def start(folder):
         ready, run_id = live.wait_for("job_submitted")["time"], live.id
         image = docker.from_env().containers.get(live.containers()[0]).image.id
         actors = [psutil.Process(each["pid"]) for each in live.events("node_started")]
-        (conductor,) = psutil.Process(live.process.pid).children()
+        (emulator,) = psutil.Process(live.process.pid).children()
         time.sleep(2)
-        before, threads_before = cpu(actors), threads(conductor)
+        before, threads_before = cpu(actors), threads(emulator)
         time.sleep(IDLE_SECONDS)
         idle = (cpu(actors) - before).mean() / IDLE_SECONDS
-        # The meter is the busiest of the conductor's threads.
-        meter = max(now - threads_before.get(each, 0) for each, now in threads(conductor).items())
+        # The meter is the busiest of the emulator's threads.
+        meter = max(now - threads_before.get(each, 0) for each, now in threads(emulator).items())
         memory = statistics.fmean(each.memory_full_info().pss for each in actors) / 2**20
         began = time.monotonic()
         live.process.terminate()
-        conductor.wait()
+        emulator.wait()
         removal = time.monotonic() - began
     assert not leftovers(run_id)
     bare, bare_removal = docker_alone(image, 51)

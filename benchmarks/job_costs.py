@@ -9,8 +9,8 @@ from testbed import bundled
 from testbed.boinc.disk import Disk
 from testbed.experiment import load_experiment
 from testbed.experiment.model import Cost
-from testbed.staging import stage
-from testbed.staging.costs import measure_cost
+from testbed.workload import stage
+from testbed.workload.costs import measure_cost
 
 ROUNDS = 5
 # The demo's splits of 500 kB.

@@ -18,11 +18,10 @@ from tempfile import TemporaryDirectory
 
 from testbed.experiment.units import SIZE
 from testbed.experiment.workload import Job
-from testbed.mapreduce.generating import generate_text
 from testbed.mapreduce.program import TASK_ENVIRONMENT, build_program, run_program, stderr_of
-from testbed.mapreduce.splitting import join, split
-from testbed.staging.costs import children_seconds
-from testbed.staging.shipping import pack
+from testbed.mapreduce.splits import generate_text, join, split
+from testbed.workload.costs import children_seconds
+from testbed.workload.job_package import pack
 
 SPLITS, REDUCES, SPILL_LIMIT = 10, 2, 4_000_000
 JOB = Job(input="unused", time_limit="1h")

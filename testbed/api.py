@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from testbed import running
+from testbed import runner
 from testbed.errors import BadInput, CannotEmulate, suggest
-from testbed.events import EVENTS, Event, read_events
+from testbed.events import EVENTS, read_events
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
 from testbed.results.folder import RunFolder
-from testbed.results.samples import Series, read_series
+from testbed.samples import Series, read_series
 
 __all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
 
@@ -38,13 +38,14 @@ class Result:
         lines = b"".join(map(Path.read_bytes, parts)).decode().split("\n")[:-1]
         return {key: value for key, _, value in (line.partition("\t") for line in lines)}
 
-    def events(self, name: str | None = None, /, **fields: object) -> list[Event]:
+    def events(self, name: str | None = None, /, **fields: object) -> list[dict[str, Any]]:
         """The events of this name whose fields have these values.
 
         What could never match is an error, or a misspelt `assert not` would always pass.
         """
         _require_known("event", [name] if name else [], EVENTS)
-        named = [each for each in read_events(self._files.events) if name in (None, each["event"])]
+        events = read_events(self._files.events)
+        named = [each.as_stored() for each in events if name in (None, each.name)]
         if named:
             _require_known("field", fields, {key: None for each in named for key in each})
         if "node" in fields:
@@ -73,7 +74,7 @@ def run(
 ) -> Result:
     """A run that fails is returned too: see its summary's `status`."""
     loaded = load(experiment, settings)
-    folder, summary = running.run(loaded, simulate=simulate, out=Path(out) if out else None)
+    folder, summary = runner.run(loaded, simulate=simulate, out=Path(out) if out else None)
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt
     return Result(folder.path)

@@ -1,4 +1,4 @@
-"""The ways in which a command is refused. Each message gives the cause and the mend."""
+"""The ways in which a command is refused. Each message gives the cause and the fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -16,12 +16,12 @@ class CannotEmulate(Exception):
     folder: Path | None = None  # the run's, if it got far enough to have one
 
 
-class JobFailed(Exception):
+class JobCrashed(Exception):
     """The user's job failed outside a run."""
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """The mend for a name that is not known: the nearest one, or else the choices."""
+    """The fix for a name that is not known: the nearest one, or else the choices."""
     choices = list(dict.fromkeys(known))
     if nearest := get_close_matches(wrong.lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"

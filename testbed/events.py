@@ -1,40 +1,307 @@
-"""`events.jsonl`: one JSON object a line, with a `time` and an `event`. See docs/run-folder.md."""
+"""Everything that can happen in a run, and `events.jsonl`, which stores it.
 
-from collections.abc import Callable, Iterator
+An event is stored as one JSON object on a line: its `time`, its name as `event`, and its fields.
+A field that is a part of the name, as `stage` is of `map_started`, is not stored again. See
+docs/run-folder.md.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Self
 
+from pydantic import JsonValue
 from pydantic_core import from_json, to_json  # several times as fast as the standard library
 
-Event = dict[str, Any]
+STAGE_KINDS = ("setup", "map", "reduce", "cleanup")
 
-STAGES = ("setup", "map", "reduce", "cleanup")
+# For each stored name, its class and the fields that the name stands for.
+_BY_NAME: dict[str, tuple[type["Event"], dict[str, str]]] = {}
+
+
+@dataclass
+class Event:
+    _name: ClassVar[str]
+    _in_name: ClassVar[tuple[str, ...]]
+
+    time: float = field(default=0.0, kw_only=True)  # the log sets it
+
+    def __init_subclass__(cls, name: str = "", **choices: Sequence[str]) -> None:
+        """`choices` has the values of each field in `name`. A class with no name is abstract."""
+        cls._name, cls._in_name = name, tuple(choices)
+        for values in product(*choices.values()) if name else ():
+            fields = dict(zip(choices, values, strict=True))
+            _BY_NAME[name.format_map(fields)] = cls, fields
+
+    @property
+    def name(self) -> str:
+        return self._name.format_map(vars(self)) if self._in_name else self._name
+
+    def as_stored(self) -> dict[str, JsonValue]:
+        stored = {"time": self.time, "event": self.name, **vars(self)}
+        for key in self._in_name:
+            del stored[key]
+        return stored
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(**fields)
+
+
+# The cluster
+
+
+@dataclass
+class NetworkBuilt(Event, name="network_built"):
+    run: str
+    delay: str
+    congestion_control: str
+
+
+@dataclass
+class NodeEvent(Event):
+    node: str
+
+
+@dataclass
+class NodeStarted(NodeEvent, name="node_started"):
+    address: str
+    pid: int
+
+
+class NodeKilled(NodeEvent, name="node_killed"): ...
+
+
+class NodeRestarted(NodeEvent, name="node_restarted"): ...
+
+
+class NodeLost(NodeEvent, name="node_lost"):
+    """It died, and not by a fault."""
+
+
+@dataclass
+class MachineStrained(Event, name="machine_strained"):
+    kind: str
+    reason: str
+
+
+@dataclass
+class MachineRecovered(Event, name="machine_recovered"):
+    kind: str
+
+
+@dataclass
+class MachineMeasured(Event, name="machine_measured"):
+    """Each of its figures is stored as a field."""
+
+    figures: dict[str, float]
+
+    def as_stored(self) -> dict[str, JsonValue]:
+        return {"time": self.time, "event": self.name, **self.figures}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        return cls({key: fields[key] for key in fields if key != "time"}, time=fields["time"])
+
+
+@dataclass
+class RunStopped(Event, name="run_stopped"):
+    cause: str
+
+
+# Faults
+
+
+@dataclass
+class FaultEvent(Event):
+    fault: int  # its position in the experiment's list
+    kind: str
+    nodes: list[str]
+
+
+class FaultFired(FaultEvent, name="fault_fired"): ...
+
+
+class FaultEnded(FaultEvent, name="fault_ended"): ...
+
+
+@dataclass
+class ResultCorrupted(NodeEvent, name="result_corrupted"):
+    task: str
+    digest: str
+
+
+# The server
+
+
+class NodeJoined(NodeEvent, name="node_joined"): ...
+
+
+@dataclass
+class JobSubmitted(Event, name="job_submitted"):
+    job: int
+    maps: int
+    reduces: int
+
+
+@dataclass
+class JobFinished(Event, name="job_finished"):
+    job: int
+    outputs: list[str]
+
+
+@dataclass
+class JobFailed(Event, name="job_failed"):
+    job: int
+    cause: str
+
+
+@dataclass
+class UnitEvent(Event):
+    job: int
+    unit: str
+
+
+@dataclass
+class UnitCreated(UnitEvent, name="{stage}_created", stage=STAGE_KINDS):
+    stage: str
+    unsent: int
+
+
+@dataclass
+class UnitValidated(UnitEvent, name="{stage}_validated", stage=STAGE_KINDS):
+    stage: str
+    node: str
+    digest: str
+
+
+@dataclass
+class MapCut(UnitEvent, name="map_cut"):
+    """It was replaced by pieces."""
+
+    unsent: int = 0
+
+
+@dataclass
+class MapLost(UnitEvent, name="map_lost"):
+    """The last holder of a map's output is gone, and this unit repeats the map."""
+
+    unsent: int
+
+
+@dataclass
+class MapRecomputed(UnitEvent, name="map_recomputed"):
+    node: str
+    digest: str
+
+
+_TASK_STATES = ("sent", "late", "valid", "invalid", "failed", "cancelled")
+
+
+@dataclass
+class TaskChanged(Event, name="task_{state}", state=_TASK_STATES):
+    state: str
+    job: int
+    stage: str
+    unit: str
+    task: str
+    node: str
+    unsent: int  # how many more replicas its unit wants
+
+
+@dataclass
+class TaskReturned(TaskChanged, name="task_{state}", state=["returned"]):
+    digest: str
+    uploaded_bytes: int
+
+
+@dataclass
+class StackChanged(Event, name="stack_{state}", state=("on", "draining", "off", "waking")):
+    state: str
+    stack: int
+    nodes: list[str]
+
+
+# Clients
+
+
+@dataclass
+class ComputeEvent(NodeEvent):
+    stage: str
+    job: int
+    unit: str
+    task: str
+    slot: int | None  # the stock client does not say
+
+
+class ComputeStarted(ComputeEvent, name="{stage}_started", stage=STAGE_KINDS): ...
+
+
+class ComputeFinished(ComputeEvent, name="{stage}_finished", stage=STAGE_KINDS): ...
+
+
+@dataclass
+class Downloaded(NodeEvent, name="downloaded"):
+    task: str | None  # the stock client does not say
+    file: str
+    source: str
+    bytes: int
+    began: float
+
+
+@dataclass
+class DownloadFailed(NodeEvent, name="download_failed"):
+    task: str
+    file: str
+    source: str
+    cause: str
+
+
+@dataclass
+class FellBack(NodeEvent, name="fell_back"):
+    """It gave up on a file's mappers, and asked the server."""
+
+    file: str
+
+
+@dataclass
+class Uploaded(NodeEvent, name="uploaded"):
+    task: str
+    bytes: int
+    began: float
+
+
+@dataclass
+class HostingStopped(NodeEvent, name="hosting_stopped"):
+    job: int
+    reason: str
+
+
+EVENTS = tuple(_BY_NAME)
 # The events on which a fault can fire.
 TRIGGERS = (
     *(
         f"{stage}_{step}"
-        for stage in STAGES
+        for stage in STAGE_KINDS
         for step in ("created", "started", "finished", "validated")
     ),
     *(f"task_{state}" for state in ("sent", "returned", "valid", "invalid", "failed", "late")),
     *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
     *("map_lost", "map_recomputed", "hosting_stopped", "node_killed", "node_restarted"),
 )
-EVENTS = (
-    *TRIGGERS,
-    *("network_built", "node_started", "node_joined", "node_lost", "job_failed", "run_stopped"),
-    *("task_cancelled", "map_cut", "fell_back", "fault_fired", "fault_ended", "result_corrupted"),
-    *(f"stack_{state}" for state in ("on", "draining", "off", "waking")),
-    *(f"machine_{step}" for step in ("strained", "recovered", "measured")),
-)
+
+Record = Callable[[Event], object]
 
 
-def has_node(event: str) -> bool:
-    return not event.endswith(("_created", "map_lost")) and not event.startswith("job_")
+def has_node(name: str) -> bool:
+    return "node" in _BY_NAME[name][0].__dataclass_fields__
 
 
-class Record(Protocol):
-    def __call__(self, event: str, **fields: object) -> object: ...
+def parse_event(line: bytes | str) -> Event:
+    fields = from_json(line)
+    kind, in_name = _BY_NAME[fields.pop("event")]
+    return kind.from_fields(fields | in_name)
 
 
 class EventLog:
@@ -44,10 +311,9 @@ class EventLog:
         self._file = path.open("ab", buffering=-1 if buffered else 0)
         self._now = now
 
-    def record(self, event: str, **fields: object) -> Event:
-        entry = {"time": round(self._now(), 6), "event": event, **fields}
-        self._file.write(to_json(entry) + b"\n")
-        return entry
+    def record(self, event: Event) -> None:
+        event.time = round(self._now(), 6)
+        self._file.write(to_json(event.as_stored()) + b"\n")
 
     def close(self) -> None:
         self._file.close()
@@ -55,7 +321,7 @@ class EventLog:
 
 def read_events(path: Path) -> Iterator[Event]:
     with path.open("rb") as lines:
-        yield from map(from_json, lines)
+        yield from map(parse_event, lines)
 
 
 def sort_events(path: Path) -> None:

@@ -41,6 +41,7 @@ class Runner:
         from testbed import api
         from testbed.emulation.machine import require_emulation
         from testbed.errors import CannotEmulate
+        from testbed.results.summary import failures
 
         changes = {**(settings or {}), **({} if faults is None else {"faults": faults})}
         loaded = api.load(experiment, changes)
@@ -51,11 +52,16 @@ class Runner:
             except CannotEmulate as reason:
                 (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
         out = self._folders.mktemp("run")
-        command = ["testbed", "run", str(out / "experiment.yaml"), *["--simulate"] * simulate]
+        command = [
+            "testbed",
+            "run",
+            str(out / "experiment.yaml"),
+        ]
+        if simulate:
+            command.append("--simulate")
         # pytest shows what a test printed when it fails, whichever assertion does.
         print(f"Seed {loaded.seed}. The record is in {out}. Repeat it: {shlex.join(command)}")
         summary = (result := api.run(loaded, simulate=simulate, out=out)).summary
         if summary["status"] != expect:
-            failed = [f"{c['name']}: {c['detail']}" for c in summary["checks"] if not c["passed"]]
-            pytest.fail("\n".join([f"The run {summary['status']}.", *summary["errors"], *failed]))
+            pytest.fail("\n".join([f"The run {summary['status']}.", *failures(summary)]))
         return result

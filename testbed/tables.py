@@ -33,8 +33,8 @@ class Table:
             raise self.fault(row, f"the {name} is missing. Fill the gap, or remove the row.")
         other_mark = "." if self.decimal_mark == "," else ","
         if _NUMBER.fullmatch(cell) and other_mark in cell:
-            mend = "Use one decimal mark, and no thousands separator."
-            raise self.fault(row, f"the {name} '{cell}' is ambiguous in this file. {mend}")
+            fix = "Use one decimal mark, and no thousands separator."
+            raise self.fault(row, f"the {name} '{cell}' is ambiguous in this file. {fix}")
         if not _NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
             raise self.fault(row, f"the {name} '{cell[:40]}' is not a number. Write a plain one.")
         return value

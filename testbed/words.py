@@ -41,7 +41,7 @@ def scale(largest: float) -> tuple[float, str]:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def listed(items: Sequence[str], most: int = 6) -> str:

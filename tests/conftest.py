@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 @cache
 def obstacles():
-    return "; ".join(f"{each.subject}: {each.state}" for each in examine() if each.mend)
+    return "; ".join(f"{each.subject}: {each.state}" for each in examine() if each.fix)
 
 
 def pytest_runtest_setup(item):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from testbed import running
+from testbed import runner
 from testbed.api import Result
 from testbed.experiment import Experiment
 from testbed.experiment.loading import load_stored_experiment
@@ -67,6 +67,6 @@ def run(file, *arguments, out, status=0):
 
 def simulate(folder, nodes=3, status="succeeded", **sections):
     """A run of the twin in this process, which is quicker than the command."""
-    result = running.run(experiment(nodes, **sections), simulate=True, out=folder / "run")
+    result = runner.run(experiment(nodes, **sections), simulate=True, out=folder / "run")
     assert result[1]["status"] == status, (result[1]["errors"], result[1]["checks"])
     return Run(folder / "run")

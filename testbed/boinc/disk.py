@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 
 from testbed.boinc.messages import File, Report, Task, output_names
 from testbed.mapreduce.program import stderr_of
-from testbed.mapreduce.splitting import split
+from testbed.mapreduce.splits import split
 
 _PRINTED_REPORTED = 1000  # characters of a task that succeeded, from the end
 

@@ -28,7 +28,7 @@ class Input(NamedTuple):
     on_server: bool = True
 
 
-class Burn(NamedTuple):
+class CpuLoad(NamedTuple):
     """What a modelled task does in place of real work."""
 
     phases: tuple[tuple[float, float], ...]  # seconds on a core of speed 1, and how busy it is
@@ -48,7 +48,7 @@ class Task(NamedTuple):
     output_count: int
     memory: int
     deadline: float
-    burn: Burn | None = None
+    load: CpuLoad | None = None
     uploads: bool = True  # otherwise its outputs stay on the node, and only their hashes are sent
 
 
@@ -65,7 +65,7 @@ class Report(NamedTuple):
     printed: str = ""  # by a program that succeeded, to show if its replicas disagree
 
 
-class Host(NamedTuple):
+class HostInfo(NamedTuple):
     name: str
     cores: int
     slots: int
@@ -75,7 +75,7 @@ class Host(NamedTuple):
 
 
 class WorkRequest(NamedTuple):
-    host: Host
+    host: HostInfo
     wanted: int  # how many more tasks it can take
     holding: tuple[str, ...] = ()  # tasks that it has and is not reporting
     reports: tuple[Report, ...] = ()

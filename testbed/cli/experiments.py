@@ -25,8 +25,8 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
         from testbed.cli.text import cost_lines, needs_text
         from testbed.emulation.machine import MAX_NODES, require_memory
         from testbed.experiment import dump_experiment, load_experiment
-        from testbed.staging import stage
-        from testbed.staging.needs import memory_needed
+        from testbed.workload import stage
+        from testbed.workload.needs import memory_needed
 
         loaded = load_experiment(experiment, overrides or ())
         with TemporaryDirectory() as folder:

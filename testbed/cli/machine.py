@@ -1,4 +1,6 @@
-"""The commands that look after the machine."""
+"""The commands that look after the machine and watch its runs."""
+
+from typing import Annotated
 
 import typer
 
@@ -10,13 +12,13 @@ from testbed.errors import CannotEmulate
 
 
 def doctor() -> None:
-    """Say what this machine can emulate, and how to mend the rest."""
+    """Say what this machine can emulate, and how to fix the rest."""
     from testbed.emulation.machine import examine
 
     findings = list(examine(imports=True))
-    for subject, state, mend in findings:
-        print(f"{'FAIL' if mend else 'ok':<5} {subject:<9} {state}{f'. {mend}' if mend else ''}")
-    if any(finding.mend for finding in findings):
+    for subject, state, fix in findings:
+        print(f"{'FAIL' if fix else 'ok':<5} {subject:<9} {state}{f'. {fix}' if fix else ''}")
+    if any(finding.fix for finding in findings):
         print("This machine cannot emulate yet. `testbed run --simulate` needs none of this.")
         raise typer.Exit(ERROR_STATUS[CannotEmulate])
     print("This machine can emulate.")
@@ -32,3 +34,18 @@ def clean() -> None:
 
         removed = workspace.clean()
         print(f"Removed dead runs: {', '.join(removed)}." if removed else "Nothing to remove.")
+
+
+def monitor(
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="N", help="Prometheus's port on loopback.")
+    ] = 9090,
+    grafana_port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="N", help="Grafana's port on loopback.")
+    ] = 3000,
+) -> None:
+    """Watch every run live, with Prometheus and Grafana."""
+    with exit_statuses():
+        from testbed.monitoring import monitor
+
+        monitor.monitor(port, grafana_port, lambda line: print(line, flush=True))

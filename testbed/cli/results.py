@@ -50,8 +50,9 @@ def power(
     """Work out losses again, from a stored run or from a real meter's readings."""
     with exit_statuses():
         from testbed.cli.text import power_rows, table
+        from testbed.power.meter_files import power_of_readings
+        from testbed.results.figures import power_of_run
         from testbed.results.folder import RunFolder
-        from testbed.results.readings import power_of_readings, power_of_run
 
         if source.is_dir():
             (model, figures), kind = power_of_run(RunFolder(source), overrides or ()), "modelled"

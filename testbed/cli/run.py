@@ -31,7 +31,7 @@ def run(
 ) -> None:
     """Run one experiment."""
     with exit_statuses():
-        from testbed import running
+        from testbed import runner
         from testbed.cli.progress import Progress
         from testbed.cli.text import summary_text
         from testbed.experiment import load_experiment
@@ -39,7 +39,7 @@ def run(
         loaded = load_experiment(experiment, overrides or ())
         try:
             with Progress(loaded) as progress:
-                folder, summary = running.run(
+                folder, summary = runner.run(
                     loaded,
                     simulate=simulate,
                     out=out,

@@ -9,11 +9,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from testbed.errors import BadInput, CannotEmulate, JobFailed
+from testbed.errors import BadInput, CannotEmulate, JobCrashed
 
 STARTED = time.monotonic()
 EXIT_STATUS = {"succeeded": 0, "failed": 1, "interrupted": 130}
-ERROR_STATUS = {JobFailed: 1, BadInput: 2, CannotEmulate: 3}
+ERROR_STATUS = {JobCrashed: 1, BadInput: 2, CannotEmulate: 3}
 
 ExperimentName = Annotated[
     str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as demo.")
@@ -41,7 +41,7 @@ def exit_statuses() -> Iterator[None]:
             signal.signal(ending, interrupt_once)
     try:
         yield
-    except (JobFailed, BadInput, CannotEmulate) as error:
+    except (JobCrashed, BadInput, CannotEmulate) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(ERROR_STATUS[type(error)]) from None
     except PermissionError as error:

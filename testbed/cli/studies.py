@@ -34,7 +34,7 @@ def sweep(
         )
 
         from testbed.cli.study_text import StudyProgress, conclude
-        from testbed.studies.sweeping import run_sweep
+        from testbed.studies.sweep import run_sweep
 
         with StudyProgress() as progress:
             findings = run_sweep(planned, out, ray_address, progress)
@@ -59,12 +59,12 @@ def reproduce(
     """Set a paper's claims beside our own figures."""
     with exit_statuses():
         from testbed.cli.study_text import StudyProgress, conclude
-        from testbed.studies.papers import reproducing
+        from testbed.studies.papers import reproduction
 
         kind = "simulated" if simulate else "full" if full else "scaled"
         out = out or Path("runs", f"reproduce-{paper}-{kind}")
         with StudyProgress() as progress:
-            findings = reproducing.reproduce(
+            findings = reproduction.reproduce(
                 paper, simulate=simulate, full=full, repeat=repeat, out=out, watcher=progress
             )
         conclude(findings, out)

@@ -10,11 +10,11 @@ from typing import NoReturn
 
 import typer
 
-from testbed.cli.status_line import StatusLine
-from testbed.studies.outcomes import Table
-from testbed.studies.performing import Watcher
+from testbed.cli.progress import StatusLine
+from testbed.studies.execution import Watcher
+from testbed.studies.outcomes import TextTable
+from testbed.studies.page import PAGE, Findings
 from testbed.studies.plan import Run
-from testbed.studies.publishing import PAGE, Findings
 
 _MAX_ROWS = 60
 _EMULATED_SECONDS = 30  # a guess, until one such run has ended
@@ -42,7 +42,7 @@ class StudyProgress(StatusLine, Watcher):
         self._done, self._total = done, done + len(left)
         self._left.update(run.simulate for run in left)
         self._last = time.monotonic()
-        self.note(f"{len(left):,} to run" + f", {done:,} done before" * bool(done))
+        self.note(f"{len(left):,} to run" + (f", {done:,} done before" if done else ""))
 
     def ended(self, run: Run, status: str) -> None:
         now = time.monotonic()
@@ -51,10 +51,11 @@ class StudyProgress(StatusLine, Watcher):
         self._left[run.simulate] -= 1
         self._ended[run.simulate] += 1
         self._done += 1
-        self._failed += status != "succeeded"
+        if status != "succeeded":
+            self._failed += 1
         pace = {kind: self._spent[kind] / count for kind, count in self._ended.items()}
         left = sum(count * pace.get(kind, _EMULATED_SECONDS) for kind, count in self._left.items())
-        failed = f", {self._failed} failed" * bool(self._failed)
+        failed = f", {self._failed} failed" if self._failed else ""
         self.show(f"{self._count}{failed}; about {timedelta(seconds=round(left))} left")
 
     @property
@@ -72,7 +73,7 @@ def conclude(findings: Findings, out: Path) -> NoReturn:
     raise typer.Exit(1 if failed else 0)
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: TextTable) -> str:
     rows = [
         [" ".join(cell.replace("|", r"\|").split()) for cell in row]
         for row in (table.headings, *table.rows[:_MAX_ROWS])
@@ -84,4 +85,6 @@ def _markdown(table: Table) -> str:
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     if (more := len(table.rows) - _MAX_ROWS) > 0:
         lines.append(f"\n{more:,} more rows are on the page.")
-    return "\n".join(lines) + f"\n\n{table.note}" * bool(table.note)
+    if table.note:
+        lines.append(f"\n{table.note}")
+    return "\n".join(lines)

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from testbed.boinc.disk import Disk
+from testbed.checks.files import OUTPUT
 from testbed.experiment import Experiment
 from testbed.experiment.power import Power
-from testbed.results.checks import OUTPUT
-from testbed.results.summary import Summary
-from testbed.staging import Staged
-from testbed.staging.advice import advice
-from testbed.staging.costs import cost_of, measure_cost
-from testbed.staging.needs import memory_needed
-from testbed.words import count, size
+from testbed.power.meter import PowerFigures
+from testbed.results.summary import CheckOutcome, Summary
+from testbed.words import count, listed, size
+from testbed.workload import Staged
+from testbed.workload.costs import cost_of, measure_cost
+from testbed.workload.needs import memory_needed
+from testbed.workload.warnings import warnings_about
 
 
 def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
@@ -50,7 +50,7 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
 
 
 def power_rows(
-    model: Power, power: dict[str, Any], source: str = "modelled"
+    model: Power, power: PowerFigures, source: str = "modelled"
 ) -> list[tuple[str, str]]:
     rows = []
     if power["stacks"]:
@@ -85,8 +85,8 @@ def table(rows: list[tuple[str, str]]) -> str:
 def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
     rows = []
     for fault in summary["faults"]:
-        nodes = ", ".join(fault["nodes"][:6]) + "…" * (len(fault["nodes"]) > 6)
-        if fault["fired"]:
+        nodes = listed(fault["nodes"])
+        if fault["time"] is not None:
             moment = max(0, fault["time"] - (summary["setup_seconds"] or fault["time"]))
             rows.append(("fault", f"{fault['kind']} of {nodes} at {moment:.1f} s"))
     if rows or summary["reissues"] or summary["server_fallbacks"]:
@@ -105,7 +105,7 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
     return rows
 
 
-def _check_rows(checks: list[dict[str, Any]]) -> list[tuple[str, str]]:
+def _check_rows(checks: list[CheckOutcome]) -> list[tuple[str, str]]:
     rows = [
         ("FAILED", f"{each['name']}: {each['detail']}") for each in checks if not each["passed"]
     ]
@@ -131,14 +131,14 @@ def needs_text(experiment: Experiment, staged: Staged) -> str:
     tasks = sum(
         p.unit_count("map") * replicas.map + p.unit_count("reduce") * replicas.reduce for p in plans
     )
-    inputs = [work.input for plan in plans for work in plan.stages["map"].works if work.input]
+    inputs = [file for plan in plans for file in plan.splits]
     lines = [
         f"It is valid: {count(len(plans), 'job')}, {count(tasks, 'task')}, "
         f"{size(sum(file.size for file in inputs))} of input.",
         f"Emulating it needs root, Docker and Mininet, for {len(nodes) + 1} containers.",
         f"Undilated, its tasks use up to {experiment.real_cores:g} real cores.",
         f"It takes up to {size(memory_needed(experiment, staged))} of memory.",
-        *(f"Warning: {warning}" for warning in advice(experiment, staged, simulate=False)),
+        *(f"Warning: {warning}" for warning in warnings_about(experiment, staged, simulate=False)),
     ]
     return "\n".join(f"# {line}" for line in lines)
 

@@ -18,6 +18,10 @@ class Clock(NamedTuple):
     def now(self) -> float:
         return (time.monotonic() - self.origin) / self.dilation
 
+    def epoch(self) -> float:
+        """The Unix time at which it would have read zero."""
+        return time.time() - (time.monotonic() - self.origin)
+
     def dilated(self, dilation: float) -> "Clock":
         """A clock that goes on from this one's present reading, at another pace."""
         return Clock(time.monotonic() - self.now() * dilation, dilation)

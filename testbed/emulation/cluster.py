@@ -1,246 +1,214 @@
-"""An emulated run's server and nodes, which can be started, killed and changed."""
+"""The cluster on containers.
+
+Each node is a Docker container with shaped links, cgroups for its tasks, and a Ray actor. `build`
+makes all of that, and the actors then wait. An application gives each a role with `launch`, and
+reaches it with `call`. A node that is killed loses its container and its actor, but keeps its disk;
+when it returns it gets new ones, and plays the same role from its start.
+"""
 
 import asyncio
-import secrets
 import shutil
-import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray.exceptions import RayActorError, RayError
 
-from testbed.boinc.wire.replies import Project
-from testbed.boinc.wire.signing import SigningKey
-from testbed.emulation import actors, control, worlds
-from testbed.emulation.addresses import control_address, data_address
+from testbed.cluster import Behaviour, Condition, Cut
 from testbed.emulation.cgroups import Cgroups
 from testbed.emulation.clock import Clock
 from testbed.emulation.containers import Container, Containers
-from testbed.emulation.launcher import Orders
-from testbed.emulation.meter import Meter
-from testbed.emulation.network import CONGESTION_CONTROL, Network
-from testbed.emulation.ray_workers import start_actor, start_ray
+from testbed.emulation.launcher import RunSpec
+from testbed.emulation.network.addresses import control_address, data_address
+from testbed.emulation.network.network import CONGESTION_CONTROL, Network
+from testbed.emulation.ray import actors, control
+from testbed.emulation.ray.workers import start_actor, start_ray
+from testbed.emulation.sampler import Sampler
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
-from testbed.events import EventLog
-from testbed.experiment.topology import SERVER, Node
-from testbed.faults.conditions import Condition, Conduct, Cut
-from testbed.results.samples import SampleLog
+from testbed.events import EventLog, NetworkBuilt, NodeLost, NodeStarted
+from testbed.experiment.topology import Node
+from testbed.samples import SampleLog
 
-_START_SECONDS, _LOOK_SECONDS = 300, 0.002
+_START_SECONDS, _STOP_SECONDS, _LOOK_SECONDS = 300, 2, 0.002
 
 
 @dataclass
-class Member:
+class EmulatedNode:
     number: int
-    node: Node  # as it was built
-    authenticator: str = field(default_factory=lambda: secrets.token_hex(16))
+    built: Node
     container: Container = field(init=False)
     cgroups: Cgroups = field(init=False)
+    role: actors.Role = field(init=False)
+    playing: asyncio.Task[None] = field(init=False)  # ends when its role does
     actor: Any = None  # None while it is dead
-    running: Any = None  # Ray's reference to its actor's `run`
+    paused: bool = False
 
 
 class EmulatedCluster:
-    def __init__(self, workspace: Workspace, orders: Orders) -> None:
-        self._workspace, self._orders = workspace, orders
-        self._experiment = experiment = orders.experiment
-        nodes = experiment.topology.everyone
-        self._members = {node.name: Member(number, node) for number, node in enumerate(nodes)}
-        self._containers = Containers(workspace.run_id, workspace.conductor_lock)
-        self._network = Network(experiment, orders.pace.dilation)
+    def __init__(self, workspace: Workspace, spec: RunSpec) -> None:
+        self._workspace, self._folder, self._pace = workspace, spec.folder, spec.pace
+        self.experiment = experiment = spec.experiment
+        nodes = enumerate(experiment.topology.everyone)
+        self._nodes = {node.name: EmulatedNode(number, node) for number, node in nodes}
+        self._containers = Containers(workspace.run_id, workspace.emulator_lock)
+        self._network = Network(experiment, self._pace.dilation)
         # Set-up is no part of the experiment, so until it ends the clock keeps wall time.
-        self.clock = Clock(orders.origin)
-        self.record = EventLog(orders.folder.events, lambda: self.clock.now()).record
-        samples = SampleLog(orders.folder.samples)
-        self.meter = Meter(samples, self._network, orders.pace, workspace.overruns, self.record)
-        self._submitting = False
-        self._watchers: set[asyncio.Task[None]] = set()
-        self._lost: set[str] = set()  # died, but not by a fault of ours
+        self.clock = Clock(spec.origin)
+        self.record = EventLog(self._folder.events, lambda: self.clock.now()).record
+        samples = SampleLog(self._folder.samples)
+        self.sampler = Sampler(samples, self._network, self._pace, workspace.overruns, self.record)
+        self.lost: set[str] = set()  # died, but not by a fault
+        self.error: RayError | None = None  # what a role raised, which ends the run
+        self._background: set[asyncio.Task[None]] = set()
 
     def build(self) -> None:
         """Ray, containers, links, limits and actors. Then the clock slows to the run's pace."""
-        how = {"delay": self._network.delay_method, "congestion_control": CONGESTION_CONTROL}
-        self.record("network_built", run=self._workspace.run_id, **how)
+        run_id, delay_method = self._workspace.run_id, self._network.delay_method
+        self.record(NetworkBuilt(run_id, delay_method, CONGESTION_CONTROL))
         self._workspace.ray.mkdir()
         start_ray(self._workspace.ray)  # by itself: on a busy machine it gives up
-        pool, members = ThreadPoolExecutor(4), self._members.values()
+        pool, nodes = ThreadPoolExecutor(4), self._nodes.values()
         try:
-            list(pool.map(self._provide, members, [member.node for member in members]))
+            list(pool.map(self._provide, nodes, [node.built for node in nodes]))
         finally:
             pool.shutdown(cancel_futures=True)
         asyncio.run(self._start_actors())
-        stock = any(member.node.client == "stock" for member in members)
-        key, pace = SigningKey.generate() if stock else None, self._orders.pace
-        self.clock = clock = self.clock.dilated(pace.dilation)
-        epoch = time.time() - clock.now() * pace.dilation
-        project = Project(f"http://{data_address(0)}/", epoch, key, pace.dilation)
-        self._brief = worlds.Brief(self._experiment, clock, pace.headroom, project)
+        self.clock = self.clock.dilated(self._pace.dilation)
 
-    async def joined(self) -> None:
-        self.ended = asyncio.Future[None]()
-        server, *clients = self._members.values()
-        async with _starting():
-            await self._set_to_work(server, Conduct())
-            await asyncio.gather(*(self._set_to_work(each, Conduct()) for each in clients))
-            await control.call(self._socket(server), "joined")
+    @asynccontextmanager
+    async def starting(self) -> AsyncIterator[None]:
+        """Around a step without which the run cannot begin."""
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                yield
+        except (RayError, OSError) as error:
+            cause = str(self.error or error) or "no answer"
+            raise CannotEmulate(f"the nodes did not all start: {cause}") from error
 
-    async def work(self) -> None:
-        self._submitting = True
-        if self._members[SERVER].actor:
-            self._spawn(self._submit())
-        await self.ended
+    async def launch(self, roles: Mapping[str, actors.Role]) -> None:
+        """Returns once each of these nodes takes calls."""
+        for name, role in roles.items():
+            self._nodes[name].role = role
+        await asyncio.gather(*(self._play(self._nodes[name], Behaviour()) for name in roles))
 
-    async def shut_down(self) -> None:
-        """Stop the clients, so that the meter's last sample covers all that they did."""
-        clients = [each for each in self._members.values() if each.actor and each.number]
-        for client in clients:
-            self._spawn(self._tell(client, "stop"))
-        runs = [client.running for client in clients]
-        await asyncio.to_thread(ray.wait, runs, num_returns=len(runs), timeout=2)
+    async def call(self, node: str, method: str, *arguments: object) -> Any:
+        """Call a coroutine of a node's role. Raises ConnectionError if the node is dead."""
+        return await control.call(self._socket(self._nodes[node]), method, *arguments)
+
+    async def stop(self, nodes: Iterable[str]) -> None:
+        """End their roles, waiting only briefly for one that is paused."""
+        alive = [self._nodes[name] for name in nodes if self._nodes[name].actor]
+        for node in alive:
+            self._spawn(self._tell(node, "stop"))
+        if alive:
+            patience = _STOP_SECONDS / self.clock.dilation
+            await asyncio.wait([node.playing for node in alive], timeout=patience)
+
+    def is_running(self, node: str) -> bool:
+        return bool(self._nodes[node].actor) and not self._nodes[node].paused
 
     async def change(self, before: Condition, after: Condition) -> None:
-        member = self._members[after.node.name]
-        if member.node.name in self._lost:
+        node = self._nodes[after.node.name]
+        if after.node.name in self.lost:
             return
+        node.paused = after.paused
         if not after.alive:
             if before.alive:
-                member.actor = None
-                await asyncio.to_thread(member.container.kill)
+                node.actor = None
+                await asyncio.to_thread(node.container.kill)
             return
         if not before.alive:
-            await asyncio.to_thread(self._provide, member, after.node)
-            await self._start_actor(member)
-            await self._set_to_work(member, after.conduct)
-            if not member.number and self._submitting:
-                self._spawn(self._submit())
+            await asyncio.to_thread(self._provide, node, after.node)
+            await self._start_actor(node)
+            await self._play(node, after.behaviour)
             before = after._replace(paused=False)
         if before.paused != after.paused:
-            await asyncio.to_thread(member.container.freeze, after.paused)
+            await asyncio.to_thread(node.container.freeze, after.paused)
         if before.node.speed != after.node.speed:
-            self._limit(member, after.node)
+            self._limit(node, after.node)
         if (before.node.up, before.node.down) != (after.node.up, after.node.down):
-            await asyncio.to_thread(self._network.shape, member.number, after.node)
-        if before.conduct != after.conduct:
-            told = self._spawn(self._tell(member, "behave", after.conduct))
+            await asyncio.to_thread(self._network.shape, node.number, after.node)
+        if before.behaviour != after.behaviour:
+            told = self._spawn(self._tell(node, "behave", after.behaviour))
             if not after.paused:  # or it hears when it wakes
                 await told
 
     async def partition(self, cuts: list[Cut]) -> None:
-        numbered = [[[self._members[name].number for name in side] for side in cut] for cut in cuts]
+        numbered = [[[self._nodes[name].number for name in side] for side in cut] for cut in cuts]
         await asyncio.to_thread(self._network.partition, numbered)
 
     def wipe(self, node: str) -> None:
-        shutil.rmtree(self._workspace.disk(self._members[node].number), ignore_errors=True)
+        shutil.rmtree(self._workspace.disk(self._nodes[node].number), ignore_errors=True)
 
-    async def hopeless(self, gone: set[str]) -> str | None:
-        cause: str | None = None
-        with suppress(ConnectionError, FileNotFoundError):  # it may be killed as we ask
-            cause = await control.call(self._socket(self._members[SERVER]), "hopeless", gone)
-        return cause
-
-    def _provide(self, member: Member, node: Node) -> None:
+    def _provide(self, node: EmulatedNode, settings: Node) -> None:
         """All that a node needs but its actor, at the start and after each death."""
-        workspace, folder, number = self._workspace, self._orders.folder, member.number
+        workspace, log, number = self._workspace, self._folder.log(settings.name), node.number
         workspace.disk(number).mkdir(exist_ok=True)
-        folder.log(node.name).touch()
+        log.touch()
         writable = {
-            worlds.DISK: workspace.disk(number),
-            worlds.EVENTS: folder.events,
-            worlds.OVERRUNS: workspace.overruns,
-            worlds.LOG: folder.log(node.name),
+            actors.DISK: workspace.disk(number),
+            actors.EVENTS: self._folder.events,
+            actors.OVERRUNS: workspace.overruns,
+            actors.LOG: log,
             str(workspace.ray): workspace.ray,
         }
-        member.container = self._containers.start(node.name, writable)
-        member.cgroups = Cgroups(member.container.pid)
-        member.cgroups.create_slots(1 if node.client == "stock" else node.slots)
-        self._limit(member, node)
-        self._network.attach(number, node, member.container.pid)
-        self.meter.add(number, node.name, member.cgroups)
+        node.container = self._containers.start(settings.name, writable)
+        node.cgroups = Cgroups(node.container.pid)
+        node.cgroups.create_slots(1 if settings.shares_one_slot else settings.slots)
+        self._limit(node, settings)
+        self._network.attach(number, settings, node.container.pid)
+        self.sampler.add(number, settings.name, node.cgroups)
 
-    def _limit(self, member: Member, node: Node) -> None:
-        pace, cores = self._orders.pace, node.cores
-        share = node.speed * self._experiment.cpu_scale * pace.headroom / pace.dilation
-        if node.client == "stock":  # it starts its own tasks, so they all share one slot
-            share, cores = share * min(cores, node.slots), 1
-        member.cgroups.limit(share, cores)
+    def _limit(self, node: EmulatedNode, settings: Node) -> None:
+        pace, cores = self._pace, settings.cores
+        share = settings.speed * self.experiment.cpu_scale * pace.headroom / pace.dilation
+        if settings.shares_one_slot:
+            share, cores = share * min(cores, settings.slots), 1
+        node.cgroups.limit(share, cores)
 
     async def _start_actors(self) -> None:
-        async with _starting():
-            await asyncio.gather(*map(self._start_actor, self._members.values()))
+        async with self.starting():
+            await asyncio.gather(*map(self._start_actor, self._nodes.values()))
 
-    async def _start_actor(self, member: Member) -> None:
-        place = member.container.pid, control_address(member.number), member.cgroups
-        role: actors.Role
-        if member.node.client:
-            kind = actors.StockRole if member.node.client == "stock" else actors.ClientRole
-            role = kind(member.node, member.authenticator)
-        else:
-            accounts = {m.authenticator: m.node for m in self._members.values() if m.number}
-            role = actors.ServerRole(self._orders.agenda, accounts)
-        actor = start_actor(actors.NodeActor, *place, role)
-        pid, member.actor = await actor.pid.remote(), actor
-        address = data_address(member.number)
-        self.record("node_started", node=member.node.name, address=address, pid=pid)
+    async def _start_actor(self, node: EmulatedNode) -> None:
+        address = control_address(node.number)
+        actor = start_actor(actors.NodeActor, node.container.pid, address, node.cgroups)
+        pid, node.actor = await actor.pid.remote(), actor
+        self.record(NodeStarted(node.built.name, data_address(node.number), pid))
 
-    async def _set_to_work(self, member: Member, conduct: Conduct) -> None:
-        """Returns once the actor takes calls."""
-        (socket := self._socket(member)).unlink(missing_ok=True)
-        member.running = member.actor.run.remote(self._brief, data_address(member.number), conduct)
-        watching = self._spawn(self._watch(member, member.actor))
-        while not (socket.exists() or watching.done()):
+    async def _play(self, node: EmulatedNode, behaviour: Behaviour) -> None:
+        """Returns once the role takes calls."""
+        (socket := self._socket(node)).unlink(missing_ok=True)
+        address, headroom = data_address(node.number), self._pace.headroom
+        context = actors.NodeContext(self.experiment, node.built, address, self.clock, headroom)
+        running = node.actor.run.remote(node.role, context, behaviour)
+        node.playing = self._spawn(self._watch(node, node.actor, running))
+        while not (socket.exists() or node.playing.done()):
             await asyncio.sleep(_LOOK_SECONDS)
-        if watching.done() and self.ended.done():
-            self.ended.result()  # raises what the actor raised
 
-    async def _watch(self, member: Member, actor: Any) -> None:
-        """The run ends if the server dies. A volunteer may die; that is BOINC's business."""
+    async def _watch(self, node: EmulatedNode, actor: Any, running: Any) -> None:
         try:
-            await member.running
+            await running
         except RayActorError:
-            if member.actor is not actor:  # we killed it
-                return
-            member.actor = None
-            self._lost.add(member.node.name)
-            self.record("node_lost", node=member.node.name)
-            if not member.number:
-                self.record("run_stopped", cause="The run cannot finish: the server died.")
-                self._end()
+            if node.actor is actor:  # no fault killed it
+                node.actor = None
+                self.lost.add(node.built.name)
+                self.record(NodeLost(node.built.name))
         except RayError as error:
-            if not self.ended.done():
-                self.ended.set_exception(error)
+            self.error = error
 
-    async def _submit(self) -> None:
-        with suppress(ConnectionError):  # it was killed, and is asked again when it returns
-            await control.call(socket := self._socket(self._members[SERVER]), "submit")
-            await control.call(socket, "ended")
-            self._end()
+    async def _tell(self, node: EmulatedNode, method: str, *arguments: object) -> None:
+        with suppress(ConnectionError):  # its watcher reports a death
+            await self.call(node.built.name, method, *arguments)
 
-    async def _tell(self, member: Member, method: str, *arguments: object) -> None:
-        with suppress(ConnectionError, FileNotFoundError):  # its watcher reports a death
-            await control.call(self._socket(member), method, *arguments)
-
-    def _end(self) -> None:
-        if not self.ended.done():
-            self.ended.set_result(None)
-
-    def _socket(self, member: Member) -> Path:
-        return self._workspace.disk(member.number) / worlds.CONTROL_SOCKET
+    def _socket(self, node: EmulatedNode) -> Path:
+        return self._workspace.disk(node.number) / actors.CONTROL_SOCKET
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._watchers.add(task := asyncio.create_task(work))
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
         return task
-
-
-@asynccontextmanager
-async def _starting() -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(_START_SECONDS):
-            yield
-    except (RayError, OSError) as error:
-        raise CannotEmulate(f"the nodes did not all start: {error or 'no answer'}") from error

@@ -71,7 +71,7 @@ class Containers:
         label = f"{next(self._numbers)}-{re.sub('[^A-Za-z0-9_.-]', '_', name)}"
         container = self._api.create_container(
             self._image,
-            # It waits for the conductor's lock, so it ends and is removed if the conductor dies.
+            # It waits for the emulator's lock, so it ends and is removed if the emulator dies.
             ["/usr/bin/flock", "--shared", _LIFELINE, "/usr/bin/true"],
             name=f"testbed-{self._run_id}-{label}",
             labels={RUN_LABEL: self._run_id, NODE_LABEL: name},

@@ -1,4 +1,4 @@
-"""What this machine can emulate, and how to mend the rest."""
+"""What this machine can emulate, and how to fix the rest."""
 
 import os
 import platform
@@ -32,14 +32,14 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 class Finding(NamedTuple):
     subject: str
     state: str
-    mend: str | None = None  # None if nothing is wrong
+    fix: str | None = None  # None if nothing is wrong
 
 
 def examine(imports: bool = False) -> Iterator[Finding]:
     """`imports` also tries the Python packages, which takes a second or two."""
     if sys.platform != "linux":
-        mend = f"{_DESKTOP}, so it is no help. Use a Linux machine or VM"
-        yield Finding("system", f"{sys.platform} is not Linux", f"{mend}.")
+        fix = f"{_DESKTOP}, so it is no help. Use a Linux machine or VM"
+        yield Finding("system", f"{sys.platform} is not Linux", f"{fix}.")
         return
     yield Finding("system", f"Linux {os.uname().release}, {os.cpu_count()} cores")
     is_root = os.geteuid() == 0
@@ -48,12 +48,12 @@ def examine(imports: bool = False) -> Iterator[Finding]:
         yield _packages()
     yield _docker()
     yield (programs := _programs())
-    if is_root and not programs.mend:
+    if is_root and not programs.fix:
         yield _kernel()
 
 
 def require_emulation(*experiments: Experiment) -> None:
-    findings = [finding for finding in examine() if finding.mend]
+    findings = [finding for finding in examine() if finding.fix]
     topologies = [experiment.topology for experiment in experiments]
     for subject, count, most in (
         ("nodes", max((len(each.clients) for each in topologies), default=0), MAX_NODES),
@@ -63,10 +63,10 @@ def require_emulation(*experiments: Experiment) -> None:
             findings.append(Finding(subject, f"{count} is too many", f"Use at most {most}."))
     stock = any(node.client == "stock" for each in topologies for node in each.clients)
     if stock and not os.path.exists(STOCK_CLIENT):
-        mend = "apt-get install --no-install-recommends boinc-client"
-        findings.append(Finding("programs", "the stock BOINC client is missing", f"Run: {mend}"))
+        fix = "apt-get install --no-install-recommends boinc-client"
+        findings.append(Finding("programs", "the stock BOINC client is missing", f"Run: {fix}"))
     if findings:
-        lines = [f"  {subject}: {state}. {mend}" for subject, state, mend in findings]
+        lines = [f"  {subject}: {state}. {fix}" for subject, state, fix in findings]
         twin = ["Or add --simulate, which needs none of this."] if experiments else []
         raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines, *twin]))
 
@@ -90,11 +90,16 @@ _SUDO = f"Run it with sudo, by its full path: sudo {os.path.dirname(sys.executab
 
 def _packages() -> Finding:
     """Imports what a run imports, in a process of its own as a run does."""
-    command = [sys.executable, "-P", "-c", "import testbed.emulation.conductor"]
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        "import testbed.emulation.emulator, testbed.emulation.application",
+    ]
     if (trial := subprocess.run(command, capture_output=True, text=True)).returncode:
         cause = "".join(trial.stderr.strip().splitlines()[-1:])
-        mend = "Run `make setup`, or install the testbed again in a new environment."
-        return Finding("python", f"the emulator cannot be imported ({cause})", mend)
+        fix = "Run `make setup`, or install the testbed again in a new environment."
+        return Finding("python", f"the emulator cannot be imported ({cause})", fix)
     return Finding("python", f"{platform.python_version()}, with Ray, Mininet and Docker's client")
 
 
@@ -106,8 +111,8 @@ def _docker() -> Finding:
     try:
         info = docker.from_env(timeout=20).info()
     except (docker.errors.DockerException, OSError):
-        mend = "Install Docker (apt-get install docker.io), start it (systemctl start docker)"
-        return Finding("docker", "cannot reach the Docker engine", f"{mend} and run as root.")
+        fix = "Install Docker (apt-get install docker.io), start it (systemctl start docker)"
+        return Finding("docker", "cannot reach the Docker engine", f"{fix} and run as root.")
     if info["OperatingSystem"] == "Docker Desktop":
         return Finding("docker", _DESKTOP, "Install Docker Engine in this system instead.")
     isolated = any(mode in str(info["SecurityOptions"]) for mode in ("rootless", "userns"))
@@ -122,8 +127,8 @@ def _programs() -> Finding:
     if not missing:
         return Finding("programs", "Mininet, iproute2 and iptables are installed")
     packages = " ".join(dict.fromkeys(_PACKAGES[name] for name in missing))
-    mend = f"Run: apt-get install --no-install-recommends {packages}"
-    return Finding("programs", f"missing {', '.join(missing)}", mend)
+    fix = f"Run: apt-get install --no-install-recommends {packages}"
+    return Finding("programs", f"missing {', '.join(missing)}", fix)
 
 
 def _kernel() -> Finding:
@@ -136,8 +141,8 @@ def _kernel() -> Finding:
         *([] if netem else ["iptables -A FORWARD -j NFQUEUE"]),
     ]
     if (trial := _in_empty_namespace(" && ".join(steps))).returncode:
-        mend = "It needs namespaces, veth, macvlan, TBF, NAT, and netem or NFQUEUE."
-        return Finding("kernel", f"cannot build a link ({trial.stderr.strip()})", mend)
+        fix = "It needs namespaces, veth, macvlan, TBF, NAT, and netem or NFQUEUE."
+        return Finding("kernel", f"cannot build a link ({trial.stderr.strip()})", fix)
     return Finding("kernel", f"rates by TBF; delay and loss by {'netem' if netem else 'NFQUEUE'}")
 
 

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from testbed.boinc.wire.elements import element, serialise
 from testbed.emulation.machine import STOCK_CLIENT
-from testbed.events import Record
+from testbed.events import (
+    STAGE_KINDS,
+    ComputeFinished,
+    ComputeStarted,
+    Downloaded,
+    Record,
+    Uploaded,
+)
 from testbed.experiment.topology import SERVER
 
 # Its own back-offs last from minutes to hours.
@@ -15,7 +22,9 @@ _RETRY_DELAYS = [
     for argument in (f"--{kind}_retry_delay_min", "1", f"--{kind}_retry_delay_max", "2")
 ]
 _TRANSFER = re.compile(r"\] (Started|Finished) (download|upload) of (\S+)")
-_COMPUTING = re.compile(r"\] (Starting|Computation for) task ((job(\d+)-([a-z]+)\w+)_\d+)")
+_COMPUTING = re.compile(
+    rf"\] (Starting|Computation for) task ((job(\d+)-({'|'.join(STAGE_KINDS)})\w+)_\d+)"
+)
 
 
 def prepare(
@@ -46,8 +55,8 @@ class LogReader:
     def read(self, line: str, now: float) -> None:
         if found := _COMPUTING.search(line):
             verb, task, unit, job, stage = found.groups()
-            event = f"{stage}_{'started' if verb == 'Starting' else 'finished'}"
-            self._record(event, node=self._node, job=int(job), unit=unit, task=task, slot=None)
+            event = ComputeStarted if verb == "Starting" else ComputeFinished
+            self._record(event(self._node, stage, int(job), unit, task, slot=None))
         elif found := _TRANSFER.search(line):
             verb, direction, name = found.groups()
             size = sum(path.stat().st_size for path in self._folder.glob(f"projects/*/{name}"))
@@ -55,8 +64,7 @@ class LogReader:
                 self._transfers[name] = round(now, 6), size
                 return
             began, size_before = self._transfers.pop(name, (now, 0))
-            where = {"node": self._node, "began": began}
             if direction == "upload":  # by now it may have deleted the file
-                self._record("uploaded", **where, task=name.rpartition("_")[0], bytes=size_before)
+                self._record(Uploaded(self._node, name.rpartition("_")[0], size_before, began))
             else:
-                self._record("downloaded", **where, task=None, file=name, source=SERVER, bytes=size)
+                self._record(Downloaded(self._node, None, name, SERVER, size, began))

@@ -1,6 +1,6 @@
 """A run's private folder, and the locks that tell a live run from a dead one.
 
-The launcher holds one lock and the conductor another. The kernel drops a lock when its holder
+The launcher holds one lock and the emulator another. The kernel drops a lock when its holder
 dies, however it dies, so no process id is ever stored or guessed.
 """
 
@@ -31,16 +31,16 @@ class Workspace:
         return self.path / "launcher.lock"
 
     @property
-    def conductor_lock(self) -> Path:
-        return self.path / "conductor.lock"
+    def emulator_lock(self) -> Path:
+        return self.path / "emulator.lock"
 
     @property
-    def orders(self) -> Path:
-        return self.path / "orders.pickle"
+    def spec(self) -> Path:
+        return self.path / "spec.pickle"
 
     @property
     def refusal(self) -> Path:
-        """Where the conductor says why it could not build the cluster."""
+        """Where the emulator says why it could not build the cluster."""
         return self.path / "refusal.txt"
 
     @property
@@ -76,7 +76,7 @@ def new_workspace() -> Iterator[Workspace]:
     HOME.mkdir(mode=0o700, exist_ok=True)
     with locked(HOME):  # or `clean` could find the folder before its lock
         workspace.disk(0).mkdir(parents=True)
-        workspace.conductor_lock.touch()
+        workspace.emulator_lock.touch()
         workspace.overruns.touch()
         lock = workspace.launcher_lock.open("w")
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -95,7 +95,7 @@ def clean() -> list[str]:
         dead = [run for run in map(Workspace, sorted(ids)) if run.is_abandoned()]
     for run in dead:
         try:
-            with locked(run.conductor_lock):  # it may still be tearing down
+            with locked(run.emulator_lock):  # it may still be tearing down
                 run.remove()
         except FileNotFoundError:
             run.remove()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import Report, Task, digest
@@ -17,47 +17,31 @@ from testbed.boinc.wire.project_site import Uploads
 from testbed.boinc.wire.replies import Project, command_line
 from testbed.boinc.wire.transport import Transport
 from testbed.boinc.world import Saved
-from testbed.emulation.clock import Clock
-from testbed.emulation.ray_workers import slot_files
-from testbed.events import EventLog
-from testbed.experiment import Experiment
-from testbed.experiment.topology import Node
+from testbed.emulation.ray.actors import DISK, EVENTS, LOG, OVERRUNS, NodeContext
+from testbed.emulation.ray.workers import slot_files
+from testbed.events import Event, EventLog, ResultCorrupted
 from testbed.mapreduce import pacing
 from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of
 
-# Inside a container
-DISK, EVENTS, LOG = "/var/lib/boinc", "/var/log/events.jsonl", "/var/log/node.log"
-OVERRUNS = "/var/log/overruns"
-CONTROL_SOCKET = "control.sock"  # on its disk
-SERVER_PORT, PEER_PORT = 80, 31416
 
-
-class Brief(NamedTuple):
-    """What every actor is told."""
-
-    experiment: Experiment
-    clock: Clock
-    headroom: float
-    project: Project
-
-
-class NodeWorld:
-    def __init__(self, brief: Brief, node: Node) -> None:
-        self.now, scale = brief.clock.now, brief.experiment.cpu_scale * brief.headroom
-        self._node, self._slots = node, slot_files()
+class EmulatedWorld:
+    def __init__(self, context: NodeContext) -> None:
+        self.now, scale = context.clock.now, context.experiment.cpu_scale * context.headroom
+        self._node, self._slots = context.node, slot_files()
         self._environment = TASK_ENVIRONMENT | {
-            pacing.HEADROOM: str(brief.headroom),
+            pacing.HEADROOM: str(context.headroom),
             pacing.CPU_SCALE: str(scale),
-            pacing.CORE_SHARE: str(scale * node.speed / brief.clock.dilation),
+            pacing.CORE_SHARE: str(scale * context.node.speed / context.clock.dilation),
             pacing.OVERRUNS: OVERRUNS,
         }
         self._events = EventLog(Path(EVENTS), self.now)
         self._log = open(LOG, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
         self.disk = Disk(Path(DISK))
 
-    def record(self, event: str, **fields: object) -> None:
-        self._events.record(event, **fields)
-        self.log(" ".join([event, *(f"{key}={value}" for key, value in fields.items())]))
+    def record(self, event: Event) -> None:
+        self._events.record(event)
+        fields = (f"{key}={value}" for key, value in vars(event).items() if key != "time")
+        self.log(" ".join([event.name, *fields]))
 
     def log(self, text: str) -> None:
         print(f"{self.now():9.3f} {text}", file=self._log)
@@ -104,17 +88,19 @@ class NodeWorld:
             os.write(procs, b"%d" % pid)
 
 
-class ServerWorld(NodeWorld):
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief, brief.experiment.topology.everyone[0])
+class EmulatedServerWorld(EmulatedWorld):
+    def __init__(self, context: NodeContext) -> None:
+        super().__init__(context)
         self.uploads = Uploads(self.disk)
         self.holds, self.cut, self.filler = self.uploads.holds, self.disk.cut, self.disk.filler
 
 
-class ClientWorld(NodeWorld):
-    def __init__(self, brief: Brief, node: Node, authenticator: str, address: str) -> None:
-        super().__init__(brief, node)
-        self.transport = transport = Transport(brief.project, authenticator, address, self.disk)
+class EmulatedClientWorld(EmulatedWorld):
+    def __init__(
+        self, context: NodeContext, project: Project, authenticator: str, address: str
+    ) -> None:
+        super().__init__(context)
+        self.transport = transport = Transport(project, authenticator, address, self.disk)
         self.call, self.serve = transport.call, transport.serve
         self.download, self.upload = transport.download, transport.upload
         self.copy, self.discard = self.disk.copy, self.disk.discard
@@ -130,6 +116,5 @@ class ClientWorld(NodeWorld):
         report = await super().compute(task, slot)
         if self.lie and report.outputs:
             report = self.disk.falsify(report, self.lie)
-            where = {"node": self._node.name, "task": task.name}
-            self.record("result_corrupted", **where, digest=digest(report.outputs))
+            self.record(ResultCorrupted(self._node.name, task.name, digest(report.outputs)))
         return report

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from testbed.errors import BadInput, suggest
 from testbed.experiment.base import KeyPath
-from testbed.experiment.spelling import SpellingConstructor
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 200_000  # with aliases written out
@@ -112,7 +111,7 @@ class Document:
 
     def fault(self, path: KeyPath, message: str) -> BadInput:
         key = self._dotted(path)
-        return BadInput(f"{self._origin(path).locate(path)}: {key}{': ' * bool(key)}{message}")
+        return BadInput(": ".join(filter(None, [self._origin(path).locate(path), key, message])))
 
     def _origin(self, path: KeyPath) -> Origin:
         return next(o for o in reversed(self._origins) if path[: len(o.path)] == o.path)
@@ -179,3 +178,37 @@ def _refuse_alias_bomb(tree: Node, label: str) -> None:
                 )
             is_list = isinstance(node, SequenceNode)
             unvisited += node.value if is_list else [part for pair in node.value for part in pair]
+
+
+class _Spelt:
+    """YAML takes `007` and `1.10` for numbers. Where text is wanted, they keep their form."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class _Whole(_Spelt, int): ...
+
+
+class _Fraction(_Spelt, float): ...
+
+
+class SpellingConstructor(SafeConstructor):
+    def number(self, node: ScalarNode) -> _Spelt:
+        number: _Spelt
+        if str(node.tag).endswith("int"):
+            number = _Whole(self.construct_yaml_int(node))
+        else:
+            number = _Fraction(self.construct_yaml_float(node))
+        number.spelling = node.value
+        return number
+
+
+for _tag, _construct in (
+    ("int", SpellingConstructor.number),
+    ("float", SpellingConstructor.number),
+    ("timestamp", SpellingConstructor.construct_scalar),
+):
+    SpellingConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _construct)

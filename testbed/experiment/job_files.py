@@ -8,7 +8,7 @@ from pathlib import Path
 from testbed import bundled
 from testbed.experiment.base import KeyPath, Problem
 from testbed.experiment.document import Document
-from testbed.experiment.finding import blaming, find
+from testbed.experiment.paths import find, reporting_errors
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
 
 
@@ -19,7 +19,7 @@ def with_files(workload: Job | JobList | Trace, document: Document) -> Job | Job
         listed = enumerate(workload.jobs)
         jobs = tuple(_job_with_files(job, document, ("workload", "jobs", n)) for n, job in listed)
         return workload.model_copy(update={"jobs": jobs})
-    with blaming(document, "workload", "trace") as folder:
+    with reporting_errors(document, "workload", "trace") as folder:
         file = find(workload.trace, folder, {TABLE_1: Path()}, "trace")
     return workload.model_copy(update={"trace": str(file.resolve()) if file.name else TABLE_1})
 
@@ -27,18 +27,18 @@ def with_files(workload: Job | JobList | Trace, document: Document) -> Job | Job
 def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
     found: dict[str, object] = {}
     if isinstance(job.job, str):
-        with blaming(document, *at, "job") as folder:
+        with reporting_errors(document, *at, "job") as folder:
             found["job"] = _job(job.job, folder, job.reduces > 0)
     shipped: list[str] = []
     for position, pattern in enumerate(job.files):
-        with blaming(document, *at, "files", position) as folder:
+        with reporting_errors(document, *at, "files", position) as folder:
             # A link keeps its own name, by which the job knows it.
             shipped += map(os.path.abspath, _matches(pattern, folder))
     found["files"] = tuple(shipped)
     if isinstance(job.input, tuple):
         files: list[str] = []
         for position, pattern in enumerate(job.input):
-            with blaming(document, *at, "input", position) as folder:
+            with reporting_errors(document, *at, "input", position) as folder:
                 files += _input_files(pattern, folder)
         found["input"] = tuple(files)
     return job.model_copy(update=found)

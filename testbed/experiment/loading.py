@@ -17,8 +17,8 @@ from testbed.errors import BadInput
 from testbed.experiment.base import KeyPath, Problem, Section
 from testbed.experiment.boinc import Replicas
 from testbed.experiment.document import Document
-from testbed.experiment.finding import blaming, find
 from testbed.experiment.job_files import with_files
+from testbed.experiment.paths import find, reporting_errors
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler, is_file
 from testbed.experiment.schema import Experiment
@@ -47,8 +47,8 @@ def load_experiment(
     _write_out(document)
     for assignment in overrides:
         if assignment.partition("=")[0].strip() in ("topology.file", "topology.topo"):
-            mend = "Set it whole: topology=FILE, or 'topology={file: FILE, topo: NAME}'."
-            raise BadInput(f"--set {assignment}: the topology has been read by now. {mend}")
+            fix = "Set it whole: topology=FILE, or 'topology={file: FILE, topo: NAME}'."
+            raise BadInput(f"--set {assignment}: the topology has been read by now. {fix}")
         document.override(assignment)
         _write_out(document)
     if undilated:
@@ -56,7 +56,7 @@ def load_experiment(
     experiment = _validate(Experiment, document)
     found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
     if is_file((scheduler := experiment.scheduler).name):
-        with blaming(document, "scheduler", "name") as folder:
+        with reporting_errors(document, "scheduler", "name") as folder:
             file = find(scheduler.name, folder, {}, "policy")
         found["scheduler"] = scheduler.model_copy(update={"name": str(file.resolve())})
     return experiment.model_copy(update=found)
@@ -139,7 +139,7 @@ def _write_out(document: Document) -> None:
 def _read_topology(document: Document, written: dict[str, Any]) -> dict[str, Any]:
     """The keys beside `file` replace what the file gives."""
     at, choice = ("topology",), str(written.pop("topo", ""))
-    with blaming(document, *at) as folder:
+    with reporting_errors(document, *at) as folder:
         file = find(str(written.pop("file")), folder, bundled.TOPOLOGIES, "topology")
     with document.keeping([(*at, key) for key in written]):
         if file.suffix.lower() == ".py":
@@ -166,5 +166,5 @@ def _explain(fault: ErrorDetails) -> tuple[KeyPath, str]:
     wanted = wanted.replace("a valid tuple", "a list").replace("a valid integer", "a whole number")
     wanted = wanted.replace("greater than", "a number greater than")
     wanted = wanted.replace("less than", "a number less than")
-    mend = f"Write {wanted}" if fault["msg"].startswith("Input should be ") else wanted
-    return path, f"{reprlib.repr(fault['input'])} is not allowed. {mend}."
+    fix = f"Write {wanted}" if fault["msg"].startswith("Input should be ") else wanted
+    return path, f"{reprlib.repr(fault['input'])} is not allowed. {fix}."

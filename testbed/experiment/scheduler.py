@@ -59,6 +59,6 @@ class Scheduler(Section):
     @model_validator(mode="after")
     def _options_have_a_taker(self) -> Self:
         if self.options and not is_file(self.name):
-            mend = "Write a bundled policy's keys beside `name`."
-            raise Problem(f"only a policy of your own takes these. {mend}", "options")
+            fix = "Write a bundled policy's keys beside `name`."
+            raise Problem(f"only a policy of your own takes these. {fix}", "options")
         return self

@@ -97,17 +97,17 @@ class Experiment(Section):
     @model_validator(mode="after")
     def _has_stacks_to_scale(self) -> Self:
         if self.scheduler.scaling and not self.stacks:
-            mend = "Add nodes, or lower `power.stack_size`."
-            raise Problem(f"there is no full stack to switch. {mend}", "scheduler", "scaling")
+            fix = "Add nodes, or lower `power.stack_size`."
+            raise Problem(f"there is no full stack to switch. {fix}", "scheduler", "scaling")
         return self
 
     @model_validator(mode="after")
     def _peers_only_has_only_peers(self) -> Self:
         plain = [node.name for node in self.topology.clients if node.client != "boinc-mr"]
         if plain and self.boinc.transfers == "peers-only":
-            mend = "Use `peers`, or make it a `boinc-mr` client."
+            fix = "Use `peers`, or make it a `boinc-mr` client."
             raise Problem(
-                f"{plain[0]} can use only the server's copies. {mend}", "boinc", "transfers"
+                f"{plain[0]} can use only the server's copies. {fix}", "boinc", "transfers"
             )
         return self
 
@@ -126,9 +126,9 @@ class Experiment(Section):
                     )
             nodes = self.topology.named(fault.node or "")
             if fault.kind.startswith("corrupt") and {clients[n] for n in nodes} & {None, "stock"}:
-                mend = "Name a `boinc-mr` or `boinc` node."
+                fix = "Name a `boinc-mr` or `boinc` node."
                 raise Problem(
-                    f"the server and stock clients never lie. {mend}", "faults", number, "node"
+                    f"the server and stock clients never lie. {fix}", "faults", number, "node"
                 )
             if SERVER in nodes and getattr(fault, "disk", None) == "lost":
                 raise Problem("the server's disk holds the job. Keep it.", "faults", number, "disk")

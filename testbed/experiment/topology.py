@@ -34,6 +34,11 @@ class Node:
     router: str = CORE
     nat: bool = False
 
+    @property
+    def shares_one_slot(self) -> bool:
+        """The stock client starts its own tasks, so they cannot each be given a CPU limit."""
+        return self.client == "stock"
+
     def fits(self, task_memory: int) -> bool:
         return self.memory is None or task_memory <= self.memory
 
@@ -96,8 +101,8 @@ class Topology(Section):
         joined: set[frozenset[str]] = set()
         for position, link in enumerate(self.links):
             if (ends := frozenset(link.between)) in joined:
-                mend = "Write one, with the sum of their rates."
-                raise Problem(f"two links join these routers. {mend}", "links", position)
+                fix = "Write one, with the sum of their rates."
+                raise Problem(f"two links join these routers. {fix}", "links", position)
             joined.add(ends)
         if len(self.routers) == 1:
             return self
@@ -106,9 +111,9 @@ class Topology(Section):
         places |= {("nodes", position): group for position, group in enumerate(self.nodes)}
         for path, access in places.items():
             if access.at not in linked:
-                mend = suggest(access.at, dict.fromkeys(linked)) if linked else "Add `links`."
+                fix = suggest(access.at, dict.fromkeys(linked)) if linked else "Add `links`."
                 cause = f"the network is disconnected: no link leads to the router '{access.at}'"
-                raise Problem(f"{cause}. {mend}", *path, "at")
+                raise Problem(f"{cause}. {fix}", *path, "at")
         if len(parts := self._routing.parts()) > 1:
             cut_off = min(next(part for part in parts if self.server.at not in part))
             raise Problem(

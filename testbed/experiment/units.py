@@ -31,12 +31,12 @@ class Dimension:
     def parse(self, written: object) -> float:
         text = str(written).strip() if isinstance(written, str | int | float) else ""
         if not (match := _QUANTITY.fullmatch(text)):
-            raise Problem(f"{reprlib.repr(written)} is not {self.noun}. {self._mend}")
+            raise Problem(f"{reprlib.repr(written)} is not {self.noun}. {self._fix}")
         number, unit = Decimal(match[1]), match[2]
         if number < 0:
-            raise Problem(f"{text} is negative. {self._mend}")
+            raise Problem(f"{text} is negative. {self._fix}")
         if not unit and number:
-            raise Problem(f"{text} has no unit. {self._mend}")
+            raise Problem(f"{text} has no unit. {self._fix}")
         return float(number * self._factor(unit)) if unit else 0.0
 
     def format(self, value: float) -> str:
@@ -66,11 +66,11 @@ class Dimension:
         if len(meanings) > 1:
             raise Problem(f"'{unit}' could mean bits or bytes. Write Mbit/s or MB/s.")
         if not meanings:
-            raise Problem(f"'{unit}' is not a unit of {self.noun}. {self._mend}")
+            raise Problem(f"'{unit}' is not a unit of {self.noun}. {self._fix}")
         return meanings.pop()
 
     @property
-    def _mend(self) -> str:
+    def _fix(self) -> str:
         return f"Write it like {self.example}."
 
 

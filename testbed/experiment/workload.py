@@ -108,7 +108,7 @@ class Job(Section):
     """The encoding of the input files, such as `cp1252` or `utf-16`. Tasks are always given
     UTF-8."""
     model: Model | None = None
-    """Sizes and times that stand in for a real job. Its tasks burn CPU and move filler."""
+    """Sizes and times that stand in for a real job. Its tasks load CPU and move filler."""
     task_time: Period | None = None
     """How long a modelled map lasts on a core of speed 1. The model's other times are scaled
     alike."""
@@ -209,7 +209,7 @@ class Trace(Section):
     trace: str
     """`greenmap` for the GreenMap paper's Table 1, or a SWIM file."""
     job: str = "wordcount"
-    """Only a label: a trace's tasks burn CPU."""
+    """Only a label: a trace's tasks load CPU."""
     load: Annotated[Number, Field(ge=0.001, le=100)] | None = None
     """The share of all slots that the jobs keep busy, replicas included, which sets how fast they
     arrive. Without it a SWIM file keeps its own times, scaled as the tasks are."""
@@ -250,8 +250,8 @@ def _workload(written: Any) -> Job | JobList | Trace:
     kind = Trace if "trace" in keys else JobList if "jobs" in keys else Job
     for key in keys:
         if kind is not Trace and key not in kind.model_fields and key in Trace.model_fields:
-            mend = "Move it into each job." if key in Job.model_fields else "Add `trace`."
-            raise Problem(f"this key does not belong to this kind of workload. {mend}", key)
+            fix = "Move it into each job." if key in Job.model_fields else "Add `trace`."
+            raise Problem(f"this key does not belong to this kind of workload. {fix}", key)
     return kind.model_validate(written)
 
 

@@ -2,35 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
+from testbed.cluster import Behaviour, Condition, Cut
 from testbed.experiment import faults
 from testbed.experiment.links import Link
 from testbed.experiment.topology import Node
 
 
-class Conduct(NamedTuple):
-    lie: str | None = None  # what it adds to its outputs; colluders add the same
-    garbles: bool = False  # it serves wrong bytes to peers
-
-
-class Condition(NamedTuple):
-    node: Node  # with its present links and speed
-    alive: bool = True
-    paused: bool = False
-    conduct: Conduct = Conduct()
-
-
-class Cut(NamedTuple):
-    """No packet gets from these senders to these receivers."""
-
-    senders: frozenset[str]
-    receivers: frozenset[str]
-
-
 def condition(node: Node, in_force: Iterable[faults.Fault]) -> Condition:
-    """A churning node's fault is in force only while the node is down."""
-    alive, paused, conduct = True, False, Conduct()
+    """`churn` is in force only while the node is offline."""
+    alive, paused, behaviour = True, False, Behaviour()
     for fault in in_force:
         match fault:
             case faults.Kill() | faults.Churn():
@@ -46,12 +27,12 @@ def condition(node: Node, in_force: Iterable[faults.Fault]) -> Condition:
                 )
                 node = replace(node, up=up, down=down)
             case faults.Corrupt():
-                conduct = conduct._replace(
+                behaviour = behaviour._replace(
                     lie="a shared lie" if fault.collude else f"{node.name}'s lie"
                 )
             case faults.CorruptPeer():
-                conduct = conduct._replace(garbles=True)
-    return Condition(node, alive, paused and alive, conduct)
+                behaviour = behaviour._replace(garbles=True)
+    return Condition(node, alive, paused and alive, behaviour)
 
 
 def cuts(sides: list[frozenset[str]], one_way: bool) -> list[Cut]:

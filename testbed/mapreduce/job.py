@@ -20,19 +20,19 @@ class JobError(Exception):
     """The job broke a rule of the API, or one of its commands failed."""
 
 
-class Job(NamedTuple):
+class PythonJob(NamedTuple):
     map: Mapper
     reduce: Reducer
     combine: Reducer | None = None
 
 
-def load_job(name: str) -> Job:
+def load_job(name: str) -> PythonJob:
     """Run the Python file of this name in the working folder."""
     module = sys.modules["__job__"] = ModuleType("__job__")
     module.__file__ = os.path.abspath(name)
     with open(name, "rb") as file:
         exec(compile(file.read(), module.__file__, "exec"), vars(module))
-    return Job(*(getattr(module, each, None) for each in Job._fields))  # type: ignore[arg-type]
+    return PythonJob(*(getattr(module, each, None) for each in PythonJob._fields))  # type: ignore[arg-type]
 
 
 def yielded(results: Iterable[Iterable[Pair]], function: str) -> Iterator[Pair]:
@@ -48,8 +48,8 @@ def yielded(results: Iterable[Iterable[Pair]], function: str) -> Iterator[Pair]:
 
 def check_pair(pair: Pair, function: str) -> Pair:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not isinstance(pair[0], str):
-        mend = "It must `yield key, value`, not return them, with a str key."
-        raise JobError(f"{function} gave {pair!r:.80}. {mend}")
+        fix = "It must `yield key, value`, not return them, with a str key."
+        raise JobError(f"{function} gave {pair!r:.80}. {fix}")
     return pair
 
 

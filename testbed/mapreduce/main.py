@@ -9,9 +9,9 @@ from typing import Any
 
 from testbed.mapreduce import task
 from testbed.mapreduce.job import JobError, load_job
-from testbed.mapreduce.limiting import OUT_OF_MEMORY, Limits, lift_memory_limit, run_within
+from testbed.mapreduce.limits import OUT_OF_MEMORY, Limits, lift_memory_limit, run_within
 from testbed.mapreduce.pacing import keep_pace
-from testbed.mapreduce.shuffling import inputs
+from testbed.mapreduce.shuffle import inputs
 
 # No file of a task may outgrow this, so a job that never stops writing cannot fill the disk.
 _FILE_BYTES, _FILE_BYTES_PER_INPUT_BYTE = 10**9, 20
@@ -77,7 +77,7 @@ def _run(entry: str | tuple[str, str], stage: str, folder: str, options: dict[st
     else:
         from testbed.mapreduce import streaming
 
-        job, runner = streaming.Commands(*entry), streaming
+        job, runner = streaming.StreamingJob(*entry), streaming
     getattr(sequential if stage == "reference" else runner, f"run_{stage}")(job, folder, **options)
 
 

@@ -57,10 +57,10 @@ def build_program(
     return _padded({"__main__.py": _MAIN.format(arguments).encode()} | members, size)
 
 
-def build_burner(size: int, paced: bool = False) -> bytes:
+def build_modelled_program(size: int, paced: bool = False) -> bytes:
     """The program of every modelled task."""
     call = "main(paced=True)" if paced else "main()"
-    source = f"from testbed.mapreduce.burning import main\n{call}\n"
+    source = f"from testbed.mapreduce.cpuload import main\n{call}\n"
     return _padded({"__main__.py": source.encode()}, size)
 
 

@@ -12,16 +12,16 @@ from itertools import chain, groupby
 from operator import itemgetter
 
 from testbed.mapreduce import streaming
-from testbed.mapreduce.job import Job, encode, pairs
-from testbed.mapreduce.shuffling import partition
-from testbed.mapreduce.streaming import Commands
+from testbed.mapreduce.job import PythonJob, encode, pairs
+from testbed.mapreduce.shuffle import partition
+from testbed.mapreduce.streaming import StreamingJob
 from testbed.mapreduce.task import records, write_output
 
 _BATCH_BYTES, _ENTRY_BYTES = 20_000_000, 100
 
 
-def run_reference(job: Job | Commands, folder: str, *, reduces: int) -> None:
-    if isinstance(job, Commands):
+def run_reference(job: PythonJob | StreamingJob, folder: str, *, reduces: int) -> None:
+    if isinstance(job, StreamingJob):
         streaming.write_output(folder, _of_commands(job, folder, reduces))
         return
     results = pairs(map(job.map, records(folder)), "map")
@@ -38,7 +38,7 @@ def run_reference(job: Job | Commands, folder: str, *, reduces: int) -> None:
     write_output(folder, results)
 
 
-def _of_commands(job: Commands, folder: str, reduces: int) -> Iterator[tuple[str, str]]:
+def _of_commands(job: StreamingJob, folder: str, reduces: int) -> Iterator[tuple[str, str]]:
     mapped = streaming.printed_pairs("mapper", job.mapper, os.path.join(folder, "in_0"))
     if not reduces:
         yield from mapped

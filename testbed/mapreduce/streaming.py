@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from testbed.mapreduce.job import JobError
-from testbed.mapreduce.shuffling import output, read_partition, write_partitions
-from testbed.mapreduce.sorting import Sorter
+from testbed.mapreduce.shuffle import output, read_partition, write_partitions
+from testbed.mapreduce.sorter import Sorter
 
 # One character for each byte: whatever a command prints passes unchanged, and sorts by its bytes.
 BYTES = "latin-1"
 
 
-class Commands(NamedTuple):
+class StreamingJob(NamedTuple):
     mapper: str
     reducer: str
 
 
-def run_map(job: Commands, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
+def run_map(job: StreamingJob, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
     mapped = printed_pairs("mapper", job.mapper, os.path.join(folder, "in_0"))
     if not partitions:
         write_output(folder, mapped)
@@ -28,14 +28,14 @@ def run_map(job: Commands, folder: str, *, partitions: int, memory: int, combine
     write_partitions(sorter.groups(), folder, partitions, BYTES)
 
 
-def run_reduce(job: Commands, folder: str, *, memory: int) -> None:
+def run_reduce(job: StreamingJob, folder: str, *, memory: int) -> None:
     sorter = Sorter(memory, folder)
     sorter.add(read_partition(folder, BYTES))
     lines = (str(each) for _, chunks in sorter.groups() for chunk in chunks for each in chunk)
     write_output(folder, reduced(job, lines, folder))
 
 
-def reduced(job: Commands, lines: Iterable[str], folder: str) -> Iterator[tuple[str, str]]:
+def reduced(job: StreamingJob, lines: Iterable[str], folder: str) -> Iterator[tuple[str, str]]:
     # Through a file, since a reducer may stop reading, or print while we still write.
     with open(path := os.path.join(folder, "sorted"), "w", encoding=BYTES, newline="\n") as file:
         file.writelines(lines)

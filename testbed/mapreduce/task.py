@@ -6,9 +6,9 @@ from itertools import chain, repeat, starmap
 from typing import Any
 
 from testbed.mapreduce.job import (
-    Job,
     JobError,
     Pair,
+    PythonJob,
     Reducer,
     check_pair,
     encode,
@@ -16,8 +16,8 @@ from testbed.mapreduce.job import (
     pairs,
     yielded,
 )
-from testbed.mapreduce.shuffling import blocks, output, read_partition, write_partitions
-from testbed.mapreduce.sorting import Chunk, Groups, Sorter
+from testbed.mapreduce.shuffle import blocks, output, read_partition, write_partitions
+from testbed.mapreduce.sorter import Chunk, Groups, Sorter
 
 _from_json = json.JSONDecoder().raw_decode
 
@@ -27,7 +27,7 @@ def records(folder: str) -> Iterator[str]:
     return chain.from_iterable(block[:-1].split("\n") for block in blocks(folder))
 
 
-def run_map(job: Job, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
+def run_map(job: PythonJob, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
     results = map(job.map, records(folder))
     if not partitions:  # with no reduces, this is the job's output
         write_output(folder, pairs(results, "map"))
@@ -40,7 +40,7 @@ def run_map(job: Job, folder: str, *, partitions: int, memory: int, combine: boo
     write_partitions(groups, folder, partitions)
 
 
-def run_reduce(job: Job, folder: str, *, memory: int) -> None:
+def run_reduce(job: PythonJob, folder: str, *, memory: int) -> None:
     sorter = Sorter(memory, folder)
     sorter.add(starmap(_packed, read_partition(folder)))
     results = (job.reduce(key, _unpacked(chunks)) for key, chunks in sorter.groups())

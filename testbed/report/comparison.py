@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from testbed.power import Array
 from testbed.report import headlines as key
 from testbed.report.critical_path import totals
 from testbed.report.page import COLOURS, Chart, new_figure, render, style
 from testbed.report.stored import StoredRun
+from testbed.samples import Array
 from testbed.words import scale, short
 
 _LOOKS = [(colour, dashes) for dashes, colour in product(("-", "--", ":"), COLOURS)]
@@ -27,7 +27,7 @@ def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
     named = dict(zip(_names([run.folder.path for run in runs]), runs, strict=True))
     modes = {run.summary["mode"] for run in runs}
     labelled = {
-        f"{number}. {short(name)}" + f" ({run.summary['mode']})" * (len(modes) > 1): run
+        f"{number}. {short(name)}" + (f" ({run.summary['mode']})" if len(modes) > 1 else ""): run
         for number, (name, run) in enumerate(named.items(), 1)
     }
     unit = "Simulated seconds" if modes == {"simulated"} else "Seconds"
@@ -98,7 +98,7 @@ def _names(folders: list[Path]) -> list[str]:
 
 
 def _title(headline: key.Headline) -> str:
-    return headline.label + " (modelled)" * headline.modelled
+    return f"{headline.label} (modelled)" if headline.modelled else headline.label
 
 
 def _row(headline: key.Headline, runs: Sequence[StoredRun]) -> list[str]:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from testbed.experiment.topology import SERVER
-from testbed.report.history import Cause, History, Task
+from testbed.report.history import Cause, History
+from testbed.results.tasks import TaskRecord
 from testbed.words import count, listed, seconds
 
 _WORTH_NAMING = 0.05  # of a wait
@@ -38,7 +39,7 @@ class Wait(NamedTuple):
     began: float
     ended: float
     how: str  # a `Cause`'s, or unfinished, scheduler, arrival, idle
-    task: Task | None = None
+    task: TaskRecord | None = None
     job: int = 0
 
     @property
@@ -64,14 +65,16 @@ def critical_path(history: History, began: float, ended: float) -> list[Wait]:
     waits.append(Wait(cause.time, ended, "idle"))
     while task := cause.task:
         waits.append(Wait(task.sent, cause.time, cause.how, task))
-        cause = task.cause
+        cause = history.cause_of(task)
         waits.append(Wait(cause.time, task.sent, "scheduler", task))
     waits.append(Wait(began, cause.time, "arrival", job=cause.job))
     return [wait for wait in waits if wait.seconds > 0]
 
 
 def _ending(history: History, began: float, ended: float) -> Cause:
-    for task in history.tasks.values():  # of those still needed, the one that was out longest
+    for (
+        task
+    ) in history.tasks.by_name.values():  # of those still needed, the one that was out longest
         needless = task.unit in history.decided or task.job in history.endings
         if task.reported == inf and not needless:
             return Cause(ended, task, "unfinished")
@@ -118,7 +121,7 @@ def _deeds(wait: Wait, unit: str) -> str:
     return f"{deeds} ({' + '.join(map(seconds, parts.values()))})"
 
 
-def _remarks(wait: Wait, task: Task, history: History) -> list[str]:
+def _remarks(wait: Wait, task: TaskRecord, history: History) -> list[str]:
     remarks: list[str] = []
     for node in dict.fromkeys([task.node, SERVER]):
         lasted: defaultdict[str, float] = defaultdict(float)
@@ -143,7 +146,7 @@ def _name(node: str) -> Markup:
     return Markup("<code>{}</code>").format(node)
 
 
-def _unit(task: Task, many_jobs: bool) -> str:
+def _unit(task: TaskRecord, many_jobs: bool) -> str:
     """`job2-map3p1` is "piece 1 of map 3 of job 2"."""
     position, *marks = re.findall(r"[pr]?\d+", task.unit.rpartition(task.stage)[2])
     words = {"setup": "the set-up", "cleanup": "the clean-up"}.get(
@@ -151,4 +154,4 @@ def _unit(task: Task, many_jobs: bool) -> str:
     )
     for mark in marks:
         words = f"piece {mark[1:]} of {words}" if mark[0] == "p" else f"a repeat of {words}"
-    return words + f" of job {task.job}" * many_jobs
+    return f"{words} of job {task.job}" if many_jobs else words

@@ -53,12 +53,17 @@ def currents_and_losses(run: StoredRun, curves: PowerCurves) -> Chart:
     top.set(title="Modelled current of each node", ylabel="A")
     top.set_ylim(0, 1.1 * max(amperes for _, amperes in run.experiment.power.curve) or 1)
     losses = (
-        ("in series stacks", curves.stack_loss, "stack_loss_watts", GREEN),
-        ("with conventional converters", curves.conventional_loss, "conventional_loss_watts", GREY),
+        ("in series stacks", curves.stack_loss, figures["stack_loss_watts"], GREEN),
+        (
+            "with conventional converters",
+            curves.conventional_loss,
+            figures["conventional_loss_watts"],
+            GREY,
+        ),
     )
-    for axes, (where, loss, key, colour) in zip(panels[1:], losses, strict=False):
+    for axes, (where, loss, mean, colour) in zip(panels[1:], losses, strict=False):
         axes.stairs(loss, edges, fill=True, color=colour)
-        axes.set(title=f"Modelled loss {where}: mean {watts(figures[key])}", ylabel="W")
+        axes.set(title=f"Modelled loss {where}: mean {watts(mean)}", ylabel="W")
         axes.set_ylim(0, max(0.01, 1.1 * loss.max()))
     for axes in panels:
         mark_faults(axes, run)

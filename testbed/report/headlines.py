@@ -1,12 +1,13 @@
 """A run's key figures, and the picture of what its critical path went to."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from testbed.report.page import BLUE, GREEN, GREY, ORANGE, RED, SKY, new_figure
+from testbed.results.summary import Summary
 from testbed.words import joules, seconds, size, watts
 
 TONES = {"succeeded": "good", "failed": "bad", "interrupted": "warning"}
@@ -14,31 +15,36 @@ TONES |= {"faithful": "good", "distorted": "bad", "unmeasured": "plain"}
 
 
 class Headline(NamedTuple):
-    key: str
     label: str
+    read: Callable[[Summary], float | None]
     write: Callable[[float], str]
     modelled: bool = False
 
-    def of(self, summary: Mapping[str, Any]) -> float | None:
+    def of(self, summary: Summary) -> float | None:
         """None if the run never reached it."""
-        if summary["setup_seconds"] is None:
-            return None
-        if self.key.endswith("watts") and not summary["power"]["stacks"]:
-            return None
-        if self.key == "energy_joules":
-            return float(summary["power"][self.key] + summary["power"]["unstacked_energy_joules"])
-        value: float | None = (summary["power"] if self.modelled else summary)[self.key]
-        return value
+        return None if summary["setup_seconds"] is None else self.read(summary)
 
 
-TURNAROUND = Headline("turnaround_seconds", "Turnaround", seconds)
-RESPONSE = Headline("mean_response_seconds", "Mean response", seconds)
-SENT = Headline("server_upload_bytes", "Server sent", size)
-RECEIVED = Headline("server_download_bytes", "Server received", size)
-PEERS = Headline("peer_bytes", "Between peers", size)
-ENERGY = Headline("energy_joules", "Energy", joules, modelled=True)
-STACK_LOSS = Headline("stack_loss_watts", "Stack loss", watts, modelled=True)
-CONVENTIONAL = Headline("conventional_loss_watts", "Conventional loss", watts, modelled=True)
+def _energy(summary: Summary) -> float:
+    return summary["power"]["energy_joules"] + summary["power"]["unstacked_energy_joules"]
+
+
+def _stack_loss(summary: Summary) -> float | None:
+    return summary["power"]["stack_loss_watts"] if summary["power"]["stacks"] else None
+
+
+def _conventional_loss(summary: Summary) -> float | None:
+    return summary["power"]["conventional_loss_watts"] if summary["power"]["stacks"] else None
+
+
+TURNAROUND = Headline("Turnaround", lambda summary: summary["turnaround_seconds"], seconds)
+RESPONSE = Headline("Mean response", lambda summary: summary["mean_response_seconds"], seconds)
+SENT = Headline("Server sent", lambda summary: summary["server_upload_bytes"], size)
+RECEIVED = Headline("Server received", lambda summary: summary["server_download_bytes"], size)
+PEERS = Headline("Between peers", lambda summary: summary["peer_bytes"], size)
+ENERGY = Headline("Energy", _energy, joules, modelled=True)
+STACK_LOSS = Headline("Stack loss", _stack_loss, watts, modelled=True)
+CONVENTIONAL = Headline("Conventional loss", _conventional_loss, watts, modelled=True)
 
 PARTS = {
     "download": ("downloads", SKY),

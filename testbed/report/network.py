@@ -88,7 +88,7 @@ def _lay_out(
 
 def _join(axes: Axes, start: Point, end: Point, bent: bool) -> Point:
     """Gives the place for its label. A bend keeps it off the routers between its ends."""
-    corner = (start[0] + end[0]) / 2 + 0.08 * bent, (start[1] + end[1]) / 2
+    corner = (start[0] + end[0]) / 2 + (0.08 if bent else 0), (start[1] + end[1]) / 2
     curve = Path([start, corner, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
     axes.add_patch(PathPatch(curve, fill=False, edgecolor=BLUE, linewidth=0.6 if bent else 1.2))
     # Halfway along a bent one there is often a group's line.
@@ -102,7 +102,8 @@ def _backbone(routers: int, links: Sequence[Trunk]) -> str:
 
     rates = [link.rate for link in links if link.rate]
     limits = [spread(RATE, rates)] if rates else []
-    limits += ["no rate limit"] * (len(rates) < len(links))
+    if len(rates) < len(links):
+        limits.append("no rate limit")
     delays = spread(DURATION, [round(link.delay, 4) for link in links])
     return (
         f"In blue, {count(len(links), 'link')} between {routers:,} routers: "
@@ -111,10 +112,13 @@ def _backbone(routers: int, links: Sequence[Trunk]) -> str:
 
 
 def _group(group: NodeGroup) -> str:
-    facts = [count(group.count, "node")] if group.count else []
-    facts += [count(group.cores, "core")] * (group.cores > 1)
-    facts += [f"speed {group.speed:g}"] * (group.speed != 1)
-    facts += [f"{group.client} client"] * (group.client != "boinc-mr") + ["NAT"] * group.nat
+    facts = _those_that_hold(
+        (group.count, count(group.count or 0, "node")),
+        (group.cores > 1, count(group.cores, "core")),
+        (group.speed != 1, f"speed {group.speed:g}"),
+        (group.client != "boinc-mr", f"{group.client} client"),
+        (group.nat, "NAT"),
+    )
     title = ": ".join(filter(None, [short(group.name), ", ".join(facts)]))
     return f"{title}\n{', '.join(_access(group))}"
 
@@ -125,8 +129,14 @@ def _access(link: Access) -> list[str]:
 
 
 def _cable(cable: Cable) -> list[str]:
-    delay = [DURATION.format(round(cable.delay, 6))] * bool(cable.delay)
-    return delay + [f"{SHARE.format(cable.loss)} loss"] * bool(cable.loss)
+    return _those_that_hold(
+        (cable.delay, DURATION.format(round(cable.delay, 6))),
+        (cable.loss, f"{SHARE.format(cable.loss)} loss"),
+    )
+
+
+def _those_that_hold(*facts: tuple[object, str]) -> list[str]:
+    return [text for holds, text in facts if holds]
 
 
 def _label(axes: Axes, place: Point, text: str, fill: str, align: str) -> None:

@@ -40,12 +40,12 @@ def run_page(run: StoredRun) -> tuple[str, list[Chart]]:
 
 def path_in_words(run: StoredRun) -> Iterator[Markup]:
     """The longest waits, from the end of the run backwards."""
-    brief = min(0.05, 0.001 * run.seconds)  # on containers, even the server's steps take time
-    waits = [wait for wait in run.path if wait.seconds > brief] or run.path
+    negligible = min(0.05, 0.001 * run.seconds)  # on containers, even the server's steps take time
+    waits = [wait for wait in run.path if wait.seconds > negligible] or run.path
     longest = sorted(waits[1:], key=lambda wait: -wait.seconds)[: _MOST_WAITS - 1]
     named = waits[:1] + [wait for wait in longest if wait.seconds >= 0.01 * run.seconds]
     for wait in sorted(named, key=lambda wait: -wait.began):
-        first, last = wait.began - run.began <= brief, run.ended - wait.ended <= brief
+        first, last = wait.began - run.began <= negligible, run.ended - wait.ended <= negligible
         if last:
             when = "All" if first else "The last"
         else:

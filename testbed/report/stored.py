@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed import power
 from testbed.events import read_events
-from testbed.power import Array
+from testbed.power import equations
 from testbed.report.critical_path import Wait, critical_path
 from testbed.report.history import History
+from testbed.results.figures import run_meter
 from testbed.results.folder import RunFolder, reading
-from testbed.results.samples import read_series
-from testbed.results.summary import run_meter
 from testbed.results.tally import Tally
+from testbed.samples import Array, read_series
 
 POINTS = 400  # of a curve, however long the run
 
@@ -32,7 +31,8 @@ class StoredRun:
     def __init__(self, path: Path) -> None:
         self.folder = folder = RunFolder(path)
         self.experiment, self.summary = folder.load()
-        self.tally, self.history = Tally(), History(self.experiment)
+        self.tally = Tally()
+        self.history = History(self.experiment, self.tally.tasks)
         with reading(folder.events) as file:
             for event in read_events(file):
                 self.tally.add(event)
@@ -80,8 +80,8 @@ class StoredRun:
         for stack in model.stacks(names):
             rows, lengths = meter.currents(stack)
             currents |= {name: thinned(row, lengths) for name, row in zip(stack, rows, strict=True)}
-            stack_loss += thinned(power.stack_loss(rows, model), lengths)
-            conventional += thinned(power.conventional_loss(rows, model), lengths)
+            stack_loss += thinned(equations.stack_loss(rows, model), lengths)
+            conventional += thinned(equations.conventional_loss(rows, model), lengths)
         for name in model.unstacked(names):
             (row,), lengths = meter.currents([name])
             currents[name] = thinned(row, lengths)

@@ -14,9 +14,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from testbed.experiment.topology import SERVER
-from testbed.report.history import Task
 from testbed.report.page import BLUE, GREEN, INK, ORANGE, PURPLE, RED, SKY, Chart, new_figure
 from testbed.report.stored import StoredRun, accumulated
+from testbed.results.tasks import TaskRecord
 from testbed.words import short
 
 MOST_ROWS = 60
@@ -42,7 +42,7 @@ Bar = tuple[str, float, float, float, float]  # kind, from, until, top, bottom
 
 def timeline(run: StoredRun) -> Chart:
     nodes, everyone = _rows(run), len(run.experiment.topology.clients)
-    lanes = [_lanes(run.history.by_node.get(node, [])) for node in nodes]
+    lanes = [_lanes(run.tally.tasks.by_node.get(node, [])) for node in nodes]
     row = 0.3 if len(nodes) <= 8 else 0.22 if len(nodes) <= 16 else 0.15
     figure = new_figure(1.0 + row * len(nodes))
     axes = figure.subplots()
@@ -103,7 +103,7 @@ def timeline(run: StoredRun) -> Chart:
 def activity(run: StoredRun) -> Chart:
     """For when the timeline cannot show every node."""
     spans: defaultdict[str, list[float]] = defaultdict(list)
-    for task in run.history.tasks.values():
+    for task in run.history.tasks.by_name.values():
         for kind, began, ended in _work(task):
             spans[kind] += began - run.began, min(ended, run.ended) - run.began
     layers = {}
@@ -145,12 +145,12 @@ def _rows(run: StoredRun) -> list[str]:
         others = [name for name in sample if name not in chosen]
         kept = np.linspace(0, len(others) - 1, CHOSEN_ROWS - len(chosen)).astype(int)
         names = [name for name in chosen if name != SERVER] + [others[n] for n in kept]
-    involved = run.history.by_node.get(SERVER) or run.history.troubles.get(SERVER)
-    return [SERVER] * bool(involved) + names
+    involved = run.tally.tasks.by_node.get(SERVER) or run.history.troubles.get(SERVER)
+    return [SERVER, *names] if involved else names
 
 
-def _lanes(tasks: list[Task]) -> list[list[Task]]:
-    lanes: list[list[Task]] = []
+def _lanes(tasks: list[TaskRecord]) -> list[list[TaskRecord]]:
+    lanes: list[list[TaskRecord]] = []
     for task in tasks:
         if free := next((lane for lane in lanes if lane[-1].reported <= task.sent), None):
             free.append(task)
@@ -159,7 +159,7 @@ def _lanes(tasks: list[Task]) -> list[list[Task]]:
     return lanes
 
 
-def _work(task: Task) -> Iterator[tuple[str, float, float]]:
+def _work(task: TaskRecord) -> Iterator[tuple[str, float, float]]:
     computing = task.stage if task.stage in WORK else "set-up, clean-up"
     for span in task.spans:
         if span.kind != "killed":
@@ -167,7 +167,7 @@ def _work(task: Task) -> Iterator[tuple[str, float, float]]:
 
 
 def _bars(
-    run: StoredRun, nodes: list[str], places: dict[Task, tuple[float, float]]
+    run: StoredRun, nodes: list[str], places: dict[TaskRecord, tuple[float, float]]
 ) -> Iterator[Bar]:
     for y, node in enumerate(nodes):
         switches = run.tally.switches.get(node, [])

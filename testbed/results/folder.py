@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, dump_experiment
 from testbed.experiment.loading import load_stored_experiment
+from testbed.results.summary import Summary
 
 FORMAT = 1
 
@@ -40,7 +41,7 @@ class RunFolder:
         folder.samples.touch()
         return folder
 
-    def load(self) -> tuple[Experiment, dict[str, Any]]:
+    def load(self) -> tuple[Experiment, Summary]:
         """The experiment and summary of a stored run."""
         for file in self.experiment, self.events, self.samples, self.summary:
             if not file.is_file():
@@ -48,7 +49,7 @@ class RunFolder:
                     f"{self.path} is not a finished run's folder: it has no {file.name}."
                 )
         try:
-            summary = json.loads(self.summary.read_text(encoding="utf-8"))
+            summary: Summary = json.loads(self.summary.read_text(encoding="utf-8"))
             stored = summary["format"]
         except (ValueError, KeyError, TypeError):
             raise BadInput(f"{self.summary} is not a run's summary.") from None
@@ -77,7 +78,7 @@ class RunFolder:
         return self.path / "output"
 
     @property
-    def conductor_log(self) -> Path:
+    def emulator_log(self) -> Path:
         return self.path / "logs" / "emulator.txt"
 
     def log(self, node: str) -> Path:

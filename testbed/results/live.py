@@ -1,10 +1,9 @@
 """Follows a run's record while it is being written."""
 
-import json
 import os
 from pathlib import Path
 
-from testbed.events import Event
+from testbed import events
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
 from testbed.results.tally import Tally
@@ -21,24 +20,24 @@ class LiveRun:
         if self._events.began_again:
             self._forget()
         for line in lines:
-            self._add(json.loads(line))
+            self._add(events.parse_event(line))
 
     def _forget(self) -> None:
         self.tally = Tally()
         self.down: set[str] = set()
         self.in_force: dict[int, list[str]] = {}  # by the fault's number, the nodes that it hit
 
-    def _add(self, event: Event) -> None:
+    def _add(self, event: events.Event) -> None:
         self.tally.add(event)
-        match event["event"]:
-            case "node_killed" | "node_lost":
-                self.down.add(event["node"])
-            case "node_restarted":
-                self.down.discard(event["node"])
-            case "fault_fired":
-                self.in_force[event["fault"]] = event["nodes"]
-            case "fault_ended":
-                del self.in_force[event["fault"]]
+        match event:
+            case events.NodeKilled() | events.NodeLost():
+                self.down.add(event.node)
+            case events.NodeRestarted():
+                self.down.discard(event.node)
+            case events.FaultFired():
+                self.in_force[event.fault] = event.nodes
+            case events.FaultEnded():
+                del self.in_force[event.fault]
 
 
 class Tail:

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from testbed.scheduling.policy import (
     Action,
     Assign,
-    Attempt,
     Changes,
     Duplicate,
+    NodeView,
     Policy,
+    ReplicaView,
     Unit,
     View,
     WakeAt,
-    Worker,
 )
 
 SLOW = 2.0  # a node is slow from this slowness on
@@ -30,10 +30,10 @@ StageKey = tuple[int, str]
 class Adaptive(Policy):
     def __init__(self) -> None:
         self._durations: defaultdict[StageKey, list[float]] = defaultdict(list)  # sorted
-        self._running: dict[StageKey, dict[Attempt, None]] = {}  # with no backup; oldest first
-        self._stragglers: dict[Attempt, None] = {}  # that wait for a backup
+        self._running: dict[StageKey, dict[ReplicaView, None]] = {}  # with no backup; oldest first
+        self._stragglers: dict[ReplicaView, None] = {}  # that wait for a backup
         self._slowness: dict[str, float] = {}
-        self._slow: dict[str, Worker] = {}
+        self._slow: dict[str, NodeView] = {}
         self._pending_since: dict[Unit, float] = {}
         self._directed: Counter[tuple[int, str]] = Counter()  # bytes, by job and holder
         self._slots = 0
@@ -47,10 +47,10 @@ class Adaptive(Policy):
         yield from self._assign(view)
         yield from self._back_up(view)
 
-    def order_holders(self, job: int, size: int, holders: list[Worker]) -> list[Worker]:
+    def order_holders(self, job: int, size: int, holders: list[NodeView]) -> list[NodeView]:
         """First the one that would be done soonest with all that has been directed to it."""
 
-        def busy_for(node: Worker) -> tuple[bool, float]:
+        def busy_for(node: NodeView) -> tuple[bool, float]:
             load = self._directed[job, node.name] + size
             return node.name in self._slow, load * self._slowness.get(node.name, 1)
 
@@ -59,7 +59,7 @@ class Adaptive(Policy):
             self._directed[job, ordered[0].name] += size
         return ordered
 
-    def _learn(self, view: View, attempt: Attempt) -> None:
+    def _learn(self, view: View, attempt: ReplicaView) -> None:
         key, took = _key(attempt.unit), view.now - attempt.sent
         self._running.get(key, {}).pop(attempt, None)
         self._stragglers.pop(attempt, None)
@@ -114,12 +114,12 @@ class Adaptive(Policy):
                 del self._stragglers[attempt]
                 yield from self._send(Duplicate(attempt.unit, node))
 
-    def _fast_taker(self, view: View, unit: Unit) -> Worker | None:
+    def _fast_taker(self, view: View, unit: Unit) -> NodeView | None:
         return next(
             (n for n in view.waiting() if n.can_take(unit) and not self._lags(view, n)), None
         )
 
-    def _lags(self, view: View, node: Worker) -> bool:
+    def _lags(self, view: View, node: NodeView) -> bool:
         """Known to be slow, or overdue with a task now."""
         return node.name in self._slow or any(
             0 < SLOW * self._median(_key(each.unit)) < view.now - each.sent

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 HOUSEKEEPING = ("setup", "cleanup")  # a job's one task before its maps, and one at its end
 
 
-class Attempt(Protocol):
+class ReplicaView(Protocol):
     """One replica of a unit."""
 
     @property
@@ -37,7 +37,7 @@ class Unit(Protocol):
     @property
     def decided(self) -> bool: ...
     @property
-    def replicas(self) -> Mapping[str, Attempt]: ...
+    def replicas(self) -> Mapping[str, ReplicaView]: ...
     @property
     def unsent(self) -> int:
         """How many replicas wait for a node."""
@@ -47,7 +47,7 @@ class Unit(Protocol):
         """Whether it is undecided, and within its limit on replicas."""
 
 
-class Worker(Protocol):
+class NodeView(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -59,7 +59,7 @@ class Worker(Protocol):
     @property
     def stack(self) -> "Stack": ...
     @property
-    def tasks(self) -> Mapping[str, Attempt]:
+    def tasks(self) -> Mapping[str, ReplicaView]:
         """Those that it was given and has not reported."""
 
     @property
@@ -76,7 +76,7 @@ class Stack(Protocol):
     @property
     def number(self) -> int: ...
     @property
-    def nodes(self) -> Sequence[Worker]: ...
+    def nodes(self) -> Sequence[NodeView]: ...
     @property
     def state(self) -> Literal["on", "draining", "off", "waking"]: ...
 
@@ -85,19 +85,19 @@ class Changes(NamedTuple):
     """What has happened since the policy last decided."""
 
     pending: list[Unit]  # were created, or want another replica
-    reported: list[Attempt]
-    nodes: list[Worker]  # their room or their tasks changed
+    reported: list[ReplicaView]
+    nodes: list[NodeView]  # their room or their tasks changed
 
 
 class View(Protocol):
     @property
     def now(self) -> float: ...
     @property
-    def nodes(self) -> Mapping[str, Worker]: ...
+    def nodes(self) -> Mapping[str, NodeView]: ...
     @property
     def stacks(self) -> Sequence[Stack]: ...
     @property
-    def server(self) -> Worker:
+    def server(self) -> NodeView:
         """It can take a job's set-up and clean-up."""
 
     @property
@@ -117,7 +117,7 @@ class View(Protocol):
     def pending(self) -> Iterator[Unit]:
         """Units with unsent replicas, oldest first."""
 
-    def waiting(self) -> Iterator[Worker]:
+    def waiting(self) -> Iterator[NodeView]:
         """Nodes that are asking for work now: most room first, with ties broken by the seed."""
 
 
@@ -125,14 +125,14 @@ class Assign(NamedTuple):
     """A node that is between two requests gets the task with the next."""
 
     unit: Unit
-    node: Worker
+    node: NodeView
 
 
 class Duplicate(NamedTuple):
     """Send a replica beyond those that the unit wants."""
 
     unit: Unit
-    node: Worker
+    node: NodeView
 
 
 class Split(NamedTuple):
@@ -162,6 +162,11 @@ class Policy:
     def decide(self, view: View, changes: Changes) -> Iterable[Action]:
         raise NotImplementedError
 
-    def order_holders(self, job: int, size: int, holders: list[Worker]) -> list[Worker]:
+    def order_holders(self, job: int, size: int, holders: list[NodeView]) -> list[NodeView]:
         """The order in which a reducer tries the mappers of one input. They come shuffled."""
         return holders
+
+
+# Earlier names, which policies may still import.
+Attempt = ReplicaView
+Worker = NodeView

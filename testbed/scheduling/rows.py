@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from sortedcontainers import SortedDict
 
-from testbed.scheduling.policy import HOUSEKEEPING, Assign, Changes, Stack, Unit, View, Worker
+from testbed.scheduling.policy import HOUSEKEEPING, Assign, Changes, NodeView, Stack, Unit, View
 
 Rank = tuple[float, ...]
 
 
-def free_nodes(stack: Stack) -> list[Worker]:
+def free_nodes(stack: Stack) -> list[NodeView]:
     """Those that would start a task at once, the least busy first."""
     free = [node for node in stack.nodes if node.room and len(node.tasks) < node.slots]
     return sorted(free, key=lambda node: len(node.tasks))
@@ -27,9 +27,9 @@ def housekeeping_on_server(view: View, changes: Changes) -> Iterator[Assign]:
             yield Assign(unit, view.server)
 
 
-def full_row(pending: Iterable[Unit], nodes: list[Worker]) -> list[Assign]:
+def full_row(pending: Iterable[Unit], nodes: list[NodeView]) -> list[Assign]:
     """The oldest tasks of one stage that give each node one, or nothing if there are too few."""
-    rows: defaultdict[str, dict[Worker, Unit]] = defaultdict(dict)
+    rows: defaultdict[str, dict[NodeView, Unit]] = defaultdict(dict)
     for unit in pending:
         row = rows[unit.stage]
         takers = [node for node in nodes if node not in row and node.can_take(unit)]
@@ -50,7 +50,7 @@ class OpenStacks:
     def __iter__(self) -> Iterator[Stack]:
         return map(self._by_key.__getitem__, self._by_key)
 
-    def update(self, nodes: Iterable[Worker]) -> None:
+    def update(self, nodes: Iterable[NodeView]) -> None:
         for stack in dict.fromkeys(node.stack for node in nodes):
             if stack in self._keys:
                 del self._by_key[self._keys.pop(stack)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil, exp
 
 from testbed.experiment.scheduler import Scaling
-from testbed.scheduling.policy import Action, Changes, Policy, Switch, View, WakeAt, Worker
+from testbed.scheduling.policy import Action, Changes, NodeView, Policy, Switch, View, WakeAt
 
 # A stack goes off only if the rest would be this far below the target, so that it does not flap.
 _MARGIN = 0.05
@@ -16,7 +16,7 @@ class Scaled(Policy):
     def __init__(self, policy: Policy, settings: Scaling) -> None:
         self._policy = policy
         self._settings = settings
-        self._in_use: dict[Worker, int] = {}
+        self._in_use: dict[NodeView, int] = {}
         self._busy = 0
         # Slot-seconds and seconds, both fading with age. Their ratio is the demand.
         self._work = self._span = 0.0
@@ -52,10 +52,10 @@ class Scaled(Policy):
         ):
             yield WakeAt(self._next_review)
 
-    def order_holders(self, job: int, size: int, holders: list[Worker]) -> list[Worker]:
+    def order_holders(self, job: int, size: int, holders: list[NodeView]) -> list[NodeView]:
         return self._policy.order_holders(job, size, holders)
 
-    def _count(self, nodes: list[Worker]) -> None:
+    def _count(self, nodes: list[NodeView]) -> None:
         for node in nodes:
             in_use = min(node.slots, len(node.tasks))
             self._busy += in_use - self._in_use.get(node, 0)

@@ -1,87 +1,81 @@
-"""The twin's server and nodes, which can be started, killed and changed."""
+"""The twin's cluster: simulated nodes, each of which runs a coroutine as its program."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Coroutine
-from typing import Any
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Protocol
 
-from testbed.boinc.client import Client
-from testbed.boinc.jobs import Agenda
-from testbed.boinc.server import Server
-from testbed.boinc.store import Store
-from testbed.boinc.world import Saved
+from testbed.cluster import Condition, Cut
+from testbed.events import Record
 from testbed.experiment import Experiment
-from testbed.experiment.topology import SERVER
-from testbed.faults.conditions import Condition, Cut
-from testbed.simulation.worlds import ClientWorld, NodeWorld, ServerWorld, Twin
+from testbed.results.folder import RunFolder
+from testbed.simulation.nodes import SimulatedNodes
+
+
+class Programs(Protocol):
+    """What an application has its nodes run."""
+
+    def program_of(self, node: str) -> Coroutine[Any, Any, None]:
+        """Asked for at the start, and each time that the node returns."""
+
+    def killed(self, node: str) -> None: ...
+
+    def wiped(self, node: str) -> None: ...
 
 
 class SimulatedCluster:
-    def __init__(self, experiment: Experiment, agenda: Agenda, store: Store, twin: Twin) -> None:
-        self.record = twin.record
-        self._experiment, self._agenda, self._store, self._twin = experiment, agenda, store, twin
-        self._saved: defaultdict[str, Saved] = defaultdict(Saved)
-        self._worlds: dict[str, NodeWorld] = {}
+    def __init__(
+        self,
+        experiment: Experiment,
+        nodes: SimulatedNodes,
+        disk: Path,
+        folder: RunFolder,
+        record: Record,
+    ) -> None:
+        self.experiment, self.nodes, self.record = experiment, nodes, record
+        self.disk, self.folder = disk, folder  # all nodes share one disk
+        self.program_ended = asyncio.Future[None]()  # with its error, if it raised one
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._submitting = asyncio.Event()
-        self._ended = asyncio.Future[None]()
-        for node in experiment.topology.everyone:
+        endings = ExitStack()
+        self.at_exit, self.close = endings.callback, endings.close  # however the run ends
+
+    def launch(self, programs: Programs) -> None:
+        self._programs = programs
+        for node in self.experiment.topology.everyone:
             self._start(node.name)
 
-    async def joined(self) -> None:
-        await self._twin.server.joined()
-
-    async def work(self) -> None:
-        self._submitting.set()
-        await self._ended
-
-    async def shut_down(self) -> None:
-        self._twin.server.close()
+    async def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
+    def is_running(self, node: str) -> bool:
+        return self.nodes.named[node].alive and not self.nodes.named[node].paused
+
     async def change(self, before: Condition, after: Condition) -> None:
         name = after.node.name
         if before.alive and not after.alive:
-            self._worlds[name].record = lambda event, **fields: None  # the dead write nothing
             self._running.pop(name).cancel()
-            if name == SERVER:
-                self._twin.server.close()
-        self._twin.machines.change(after)
+            self._programs.killed(name)
+        self.nodes.change(after)
         if after.alive and not before.alive:
             self._start(name)
 
     async def partition(self, cuts: list[Cut]) -> None:
-        self._twin.machines.partition(cuts)
+        self.nodes.partition(cuts)
 
     def wipe(self, node: str) -> None:
-        self._saved.pop(node, None)
-
-    async def hopeless(self, gone: set[str]) -> str | None:
-        return self._twin.server.hopeless(gone)
+        self._programs.wiped(node)
 
     def _start(self, name: str) -> None:
-        work: Coroutine[Any, Any, None]
-        if name == SERVER:
-            self._worlds[name] = world = ServerWorld(self._twin, name)
-            self._twin.server = Server(self._experiment, self._agenda, self._store, world)
-            work = self._serve(self._twin.server)
-        else:
-            self._worlds[name] = own = ClientWorld(self._twin, name, self._saved[name])
-            work = Client(self._experiment, self._twin.machines.named[name].built, name, own).run()
-        self._running[name] = asyncio.create_task(work)
-        self._running[name].add_done_callback(self._stopped)
+        self._running[name] = asyncio.create_task(self._programs.program_of(name))
+        self._running[name].add_done_callback(self._ended)
 
-    async def _serve(self, server: Server) -> None:
-        await self._submitting.wait()
-        await server.run()
-
-    def _stopped(self, task: asyncio.Task[None]) -> None:
-        """The server has finished, or there is a bug to be raised."""
-        if task.cancelled() or self._ended.done():
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled() or self.program_ended.done():
             return
         if error := task.exception():
-            self._ended.set_exception(error)
+            self.program_ended.set_exception(error)
         else:
-            self._ended.set_result(None)
+            self.program_ended.set_result(None)

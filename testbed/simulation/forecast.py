@@ -6,22 +6,24 @@ Real jobs are replaced by modelled ones with the same costs and sizes, so no pro
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from math import inf
 
 import numpy as np
 
-from testbed.boinc.jobs import JobPlan, Stage
-from testbed.boinc.messages import Burn
-from testbed.boinc.workunit import Work
+from testbed.boinc.messages import CpuLoad
+from testbed.boinc.plans import JobPlan, Work
 from testbed.experiment import Experiment
 from testbed.experiment.model import Cost
 from testbed.results.folder import RunFolder
-from testbed.results.samples import Series, read_series
 from testbed.results.tally import Tally
+from testbed.samples import Series, read_series
+from testbed.simulation.application import SimulatedBoinc
 from testbed.simulation.simulator import simulation
-from testbed.staging import Staged
-from testbed.staging.costs import cost_of
-from testbed.staging.needs import Forecast
-from testbed.staging.trial import Trial
+from testbed.workload import Staged
+from testbed.workload.costs import cost_of
+from testbed.workload.needs import Forecast
+from testbed.workload.trial import Trial
 
 _PATIENCE_SECONDS = 20  # of CPU, since some experiments never end
 _MOST_WINDOWS = 1000  # in which the busiest moment is looked for; none is under a second
@@ -36,8 +38,8 @@ def forecast(experiment: Experiment, staged: Staged, trials: Mapping[int, Trial]
     for plan in staged.plans:
         if job := staged.real.get(plan.id):
             plan = _modelled(plan, cost_of(job.settings)[0], trials[plan.id], experiment.cpu_scale)
-            burns = [work.burn for stage in plan.stages.values() for work in stage.works]
-            cpu_seconds += experiment.cpu_scale * sum(burn.phases[0][0] for burn in burns if burn)
+            loads = [work.load for stage in plan.stages for work in stage.works]
+            cpu_seconds += experiment.cpu_scale * sum(load.phases[0][0] for load in loads if load)
         plans.append(plan)
     give_up = time.process_time() + _PATIENCE_SECONDS
 
@@ -48,32 +50,47 @@ def forecast(experiment: Experiment, staged: Staged, trials: Mapping[int, Trial]
     with simulation(experiment) as twin:
         folder = RunFolder.create(experiment, twin.server_disk / "run")
         try:
-            tally = twin.run(replace(staged, plans=plans, real={}), folder, watch)
+            modelled = partial(SimulatedBoinc, replace(staged, plans=plans, real={}))
+            tally = twin.run(modelled, folder, watch).tally
             seconds = tally.ended - (tally.began or 0)
+            shortest = _shortest_task(experiment, tally, staged.paced)
         except _TookTooLong:
-            seconds = None
+            seconds, shortest = None, 0.0 if staged.paced else inf
         series = list(read_series(folder.samples).values())
     cores, traffic = (_peak_rate(series, counter) for counter in ("cpu_seconds", "sent_bytes"))
     # The length of a measured task is a guess, and so is how many of them run at once.
     if seconds is None or staged.real.keys() - staged.paced:
         cores = max(cores, experiment.real_cores)
-    return Forecast(seconds, cores, traffic, cpu_seconds)
+    return Forecast(seconds, cores, traffic, cpu_seconds, shortest)
+
+
+def _shortest_task(experiment: Experiment, tally: Tally, jobs: set[int]) -> float:
+    speeds = {node.name: node.speed for node in experiment.topology.everyone}
+    lengths = (
+        (span.ended - span.began) * speeds[task.node]
+        for task, span in tally.tasks.computations
+        if task.job in jobs and task.used(span)
+    )
+    return min(lengths, default=inf)
 
 
 def _modelled(plan: JobPlan, cost: Cost, trial: Trial, cpu_scale: float) -> JobPlan:
-    def burn(stage: str, number: int, size: float, output: float) -> Burn:
+    def load(stage: str, number: int, size: float, output: float) -> CpuLoad:
         phase = cost.seconds(stage, size) / cpu_scale, 1.0
-        return Burn((phase,), round(output), f"{stage}{number}")
+        return CpuLoad((phase,), round(output), f"{stage}{number}")
 
-    maps = plan.stages["map"]
-    splits = [work.input for work in maps.works if work.input]
-    total, growth = sum(file.size for file in splits), np.mean(trial.partitions)
-    works = [Work(f, burn("map", n, f.size, f.size * growth)) for n, f in enumerate(splits)]
-    stages = {"map": replace(maps, works=tuple(works))}
-    if reduces := plan.stages.get("reduce"):
-        output = total * trial.output / len(reduces.works)
-        burns = (burn("reduce", n, total * part, output) for n, part in enumerate(trial.partitions))
-        stages["reduce"] = Stage(reduces.program, tuple(Work(None, each) for each in burns), 1)
+    total, growth = sum(file.size for file in plan.splits), float(np.mean(trial.partitions))
+    output = total * trial.output / len(trial.partitions)
+    works = {
+        "map": [
+            Work(f, load("map", n, f.size, f.size * growth)) for n, f in enumerate(plan.splits)
+        ],
+        "reduce": [
+            Work(None, load("reduce", n, total * part, output))
+            for n, part in enumerate(trial.partitions)
+        ],
+    }
+    stages = tuple(replace(stage, works=tuple(works[stage.kind])) for stage in plan.stages)
     return replace(plan, stages=stages, startup=cost.start / cpu_scale)
 
 

@@ -8,36 +8,35 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from testbed.boinc.disk import Disk
-from testbed.boinc.store import Store
-from testbed.events import EventLog
+from testbed.application import Application, run_application
+from testbed.events import Event, EventLog, RunStopped
 from testbed.experiment import Experiment
-from testbed.faults.nemesis import Nemesis
+from testbed.faults.injector import FaultInjector
 from testbed.results.folder import RunFolder
-from testbed.results.samples import SampleLog
-from testbed.results.tally import Tally
+from testbed.results.tally import RunState, Tally
+from testbed.samples import SampleLog
 from testbed.simulation.clock import Stalled, VirtualLoop
 from testbed.simulation.cluster import SimulatedCluster
-from testbed.simulation.machines import Machines
-from testbed.simulation.tasks import Tasks
-from testbed.simulation.worlds import Twin
-from testbed.staging import Staged
-from testbed.staging.costs import cost_of
+from testbed.simulation.nodes import SimulatedNodes
 
 _WATCH_SECONDS = 0.2
 
 
 class Simulation:
-    mode = "simulated"
-
     def __init__(self, experiment: Experiment, server_disk: Path) -> None:
         self.server_disk = server_disk
         self._experiment = experiment
         self._recording = True
         self._next_watch = 0.0
 
-    def run(self, staged: Staged, folder: RunFolder, watch: Callable[[Tally], None]) -> Tally:
-        self._tally, self._watch = Tally(), watch
+    def run(
+        self,
+        application_on: Callable[[SimulatedCluster], Application],
+        folder: RunFolder,
+        watch: Callable[[Tally], None],
+    ) -> RunState:
+        """Write the record, calling `watch` now and then."""
+        self._state, self._watch = RunState(), watch
         with ExitStack() as stack:
             loop = stack.enter_context(closing(VirtualLoop(self._tick)))
             self._log = stack.enter_context(closing(EventLog(folder.events, loop.time, True)))
@@ -45,45 +44,37 @@ class Simulation:
             # Searching a large run's millions of objects for cycles is slow, so do it seldom.
             stack.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(100_000)
-            store = stack.enter_context(closing(Store(self.server_disk / "server.sqlite")))
             # A notebook has a loop running, and asyncio allows a thread only one.
             stack.callback(asyncio._set_running_loop, asyncio._get_running_loop())
             asyncio._set_running_loop(None)
+            cluster = stack.enter_context(
+                closing(loop.run_until_complete(self._build(folder, samples)))
+            )
             stack.callback(self._stop_tasks, loop)
-            loop.run_until_complete(self._build(staged, folder, samples, store))
+            application = application_on(cluster)
+            self._injector = FaultInjector(self._experiment, cluster)
             try:
-                loop.run_until_complete(self._work())
+                loop.run_until_complete(run_application(application, self._injector, self._record))
             except Stalled:
-                self._twin.server.give_up("Nothing more can happen.")
+                self._record(RunStopped(f"Nothing more can happen.{application.waits()}"))
             finally:
-                self._twin.machines.sample_all()
-        return self._tally
+                cluster.nodes.sample_all()
+        return self._state
 
-    async def _build(
-        self, staged: Staged, folder: RunFolder, samples: SampleLog, store: Store
-    ) -> None:
-        experiment, disk = self._experiment, Disk(self.server_disk)
-        machines = Machines(experiment, samples)
-        costs = {number: cost_of(job.settings)[0] for number, job in staged.real.items()}
-        tasks = Tasks(machines, experiment.cpu_scale, costs, disk, folder)
-        self._twin = Twin(machines, tasks, disk, self._record)
-        self._cluster = SimulatedCluster(experiment, staged.agenda, store, self._twin)
-        self._nemesis = Nemesis(experiment, self._cluster)
-        machines.sample_all()
+    async def _build(self, folder: RunFolder, samples: SampleLog) -> SimulatedCluster:
+        (nodes := SimulatedNodes(self._experiment, samples)).sample_all()
+        return SimulatedCluster(self._experiment, nodes, self.server_disk, folder, self._record)
 
-    async def _work(self) -> None:
-        await self._nemesis.run()
-        await self._cluster.shut_down()
-
-    def _record(self, event: str, **fields: object) -> None:
+    def _record(self, event: Event) -> None:
         if self._recording:
-            self._tally.add(entry := self._log.record(event, **fields))
-            self._nemesis.observe(entry)
+            self._log.record(event)
+            self._state.add(event)
+            self._injector.observe(event)
 
     def _tick(self) -> None:
         if time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + _WATCH_SECONDS
-            self._watch(self._tally)
+            self._watch(self._state.tally)
 
     def _stop_tasks(self, loop: VirtualLoop) -> None:
         """After an interrupt or a stall, tasks are left midway. Their unwinding is no event."""

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Report, Task, output_names
 from testbed.experiment.model import Cost
-from testbed.mapreduce.limiting import OUT_OF_TIME
+from testbed.mapreduce.limits import OUT_OF_TIME
 from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
-from testbed.simulation.machines import Machine, Machines
+from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
 
 
 class Tasks:
@@ -17,32 +17,32 @@ class Tasks:
 
     def __init__(
         self,
-        machines: Machines,
+        nodes: SimulatedNodes,
         cpu_scale: float,
         costs: Mapping[int, Cost],
         disk: Disk,
         folder: RunFolder,
     ) -> None:
-        self._machines = machines
+        self._nodes = nodes
         self._cpu_scale = cpu_scale
         self._costs = costs
         self._disk = disk
         self._folder = folder
         self._hung: dict[int, str] = {}  # why, by job
 
-    async def compute(self, machine: Machine, task: Task) -> Report:
-        if task.burn is None:
+    async def compute(self, node: SimulatedNode, task: Task) -> Report:
+        if task.load is None:
             size = sum(each.file.size for each in task.inputs)
-            await self._machines.burn(machine, self._costs[task.job].seconds(task.stage, size))
-            report, lie = self._run(task, machine.node.name), machine.conduct.lie
+            await self._nodes.use_cpu(node, self._costs[task.job].seconds(task.stage, size))
+            report, lie = self._run(task, node.present.name), node.behaviour.lie
             return self._disk.falsify(report, lie) if lie else report
-        for seconds, busy in task.burn.phases:
+        for seconds, busy in task.load.phases:
             if busy:
-                await self._machines.burn(machine, seconds * busy * self._cpu_scale, busy)
+                await self._nodes.use_cpu(node, seconds * busy * self._cpu_scale, busy)
             else:
-                await asyncio.sleep(seconds / machine.node.speed)
-        names, size = output_names(task.name, task.output_count), task.burn.output_bytes
-        content = task.burn.label + (machine.conduct.lie or "")
+                await asyncio.sleep(seconds / node.present.speed)
+        names, size = output_names(task.name, task.output_count), task.load.output_bytes
+        content = task.load.label + (node.behaviour.lie or "")
         outputs = [File(name, size, f"{content}/{n}") for n, name in enumerate(names)]
         return Report(task.name, tuple(outputs))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest, digest
-from testbed.boinc.server import Server
+from testbed.boinc.server.server import Server
 from testbed.boinc.world import (
     CONNECT_SECONDS,
     STALL_SECONDS,
@@ -15,9 +15,9 @@ from testbed.boinc.world import (
     Saved,
     Unreachable,
 )
-from testbed.events import Record
+from testbed.events import Record, ResultCorrupted
 from testbed.experiment.topology import SERVER
-from testbed.simulation.machines import Machines
+from testbed.simulation.nodes import SimulatedNodes
 from testbed.simulation.tasks import Tasks
 
 # The size of the XML, in bytes. A test holds these to the real messages.
@@ -30,7 +30,7 @@ _UPLOAD_HEAD = 500
 class Twin:
     """What all nodes of a simulated run share."""
 
-    machines: Machines
+    nodes: SimulatedNodes
     tasks: Tasks
     disk: Disk
     record: Record
@@ -38,23 +38,21 @@ class Twin:
     serving: dict[str, FindOutput] = field(default_factory=dict)  # by address
 
 
-class NodeWorld:
+class SimulatedWorld:
     def __init__(self, twin: Twin, name: str) -> None:
         self.now, self.record = asyncio.get_running_loop().time, twin.record
         self._twin = twin
         self._name = name
-        self._machine = twin.machines.named[name]
+        self._node = twin.nodes.named[name]
 
     async def compute(self, task: Task, slot: int) -> Report:
-        report = await self._twin.tasks.compute(self._machine, task)
-        if self._machine.conduct.lie and report.outputs:
-            self.record(
-                "result_corrupted", node=self._name, task=task.name, digest=digest(report.outputs)
-            )
+        report = await self._twin.tasks.compute(self._node, task)
+        if self._node.behaviour.lie and report.outputs:
+            self.record(ResultCorrupted(self._name, task.name, digest(report.outputs)))
         return report
 
 
-class ServerWorld(NodeWorld):
+class SimulatedServerWorld(SimulatedWorld):
     def holds(self, file: File) -> bool:
         return True  # a client reports only after its upload, and no simulated byte is damaged
 
@@ -65,38 +63,38 @@ class ServerWorld(NodeWorld):
         return File(name, size, name)
 
 
-class ClientWorld(NodeWorld):
+class SimulatedClientWorld(SimulatedWorld):
     """A node's address is its name."""
 
     def __init__(self, twin: Twin, name: str, saved: Saved) -> None:
         super().__init__(twin, name)
         self.saved = saved
-        self._send, self._server = twin.machines.send, twin.machines.named[SERVER]
+        self._send, self._server = twin.nodes.send, twin.nodes.named[SERVER]
 
     async def call(self, request: WorkRequest) -> WorkReply:
-        await self._send(self._machine, self._server, request_bytes(request), round_trips=1.5)
+        await self._send(self._node, self._server, request_bytes(request), round_trips=1.5)
         reply = await self._twin.server.handle(request)
-        await self._send(self._server, self._machine, reply_bytes(reply), round_trips=0.5)
+        await self._send(self._server, self._node, reply_bytes(reply), round_trips=0.5)
         return reply
 
     async def download(self, file: File, job: int, peer: Peer | None) -> str:
         if peer is None:
-            await self._send(self._server, self._machine, file.size, 2, STALL_SECONDS)
+            await self._send(self._server, self._node, file.size, 2, STALL_SECONDS)
             return file.md5
-        source, find = self._twin.machines.named[peer.name], self._twin.serving.get(peer.address)
-        if source.node.nat:
+        source, find = self._twin.nodes.named[peer.name], self._twin.serving.get(peer.address)
+        if source.present.nat:
             await asyncio.sleep(CONNECT_SECONDS)
             raise Unreachable("no answer")
         if not (find and find(job, file.md5)):
-            await self._send(source, self._machine, 0, 2 if find else 1, STALL_SECONDS)
+            await self._send(source, self._node, 0, 2 if find else 1, STALL_SECONDS)
             raise Refused("HTTP 404") if find else Unreachable("the connection was refused")
-        garbled = source.conduct.garbles and file.size
-        await self._send(source, self._machine, file.size, 2, STALL_SECONDS)
+        garbled = source.behaviour.garbles and file.size
+        await self._send(source, self._node, file.size, 2, STALL_SECONDS)
         return "garbled" if garbled else file.md5
 
     async def upload(self, files: tuple[File, ...]) -> None:
         size = sum([_UPLOAD_HEAD + file.size for file in files])
-        await self._send(self._machine, self._server, size, round_trips=1 + len(files))
+        await self._send(self._node, self._server, size, round_trips=1 + len(files))
 
     async def serve(self, find: FindOutput) -> None:
         self._twin.serving[self._name] = find

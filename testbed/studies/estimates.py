@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-Sample = Mapping[int, float]  # by seed
+BySeed = Mapping[int, float]  # by seed
 
 
 class Estimate(NamedTuple):
@@ -31,11 +31,11 @@ class Estimate(NamedTuple):
         """Three figures of the larger of the mean and its margin."""
         size = max(abs(self.mean), self.margin or 0)
         places = min(6, max(0, 2 - floor(log10(size)))) if size else 0
-        mean = f"{self.mean:{'+' * signed}z,.{places}f}"
+        mean = f"{self.mean:{'+' if signed else ''}z,.{places}f}"
         return mean if self.margin is None else f"{mean} ± {self.margin:,.{places}f}"
 
 
-def mean(sample: Sample) -> Estimate | None:
+def mean(sample: BySeed) -> Estimate | None:
     if not (values := list(sample.values())):
         return None
     count = len(values)
@@ -43,11 +43,11 @@ def mean(sample: Sample) -> Estimate | None:
     return Estimate(fmean(values), margin, count)
 
 
-def difference(new: Sample, old: Sample) -> Estimate | None:
+def difference(new: BySeed, old: BySeed) -> Estimate | None:
     return mean({seed: new[seed] - old[seed] for seed in new if seed in old})
 
 
-def ratio(top: Sample, bottom: Sample) -> Estimate | None:
+def ratio(top: BySeed, bottom: BySeed) -> Estimate | None:
     """Of the two means. Its interval is the delta method's, which allows for both to vary."""
     seeds = [seed for seed in top if seed in bottom]
     if not seeds or not (scale := fmean(bottom[seed] for seed in seeds)):
@@ -56,7 +56,7 @@ def ratio(top: Sample, bottom: Sample) -> Estimate | None:
     return mean({seed: value + (top[seed] - value * bottom[seed]) / scale for seed in seeds})
 
 
-def change(new: Sample, old: Sample) -> Estimate | None:
+def change(new: BySeed, old: BySeed) -> Estimate | None:
     """In per cent."""
     quotient = ratio(new, old)
     return quotient and quotient.scaled(100, plus=-100)

@@ -10,7 +10,7 @@ from testbed import bundled
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.workload import Job, Trace, job_settings
-from testbed.staging.shipping import pack
+from testbed.workload.job_package import pack
 
 
 def files_of(experiment: Experiment) -> list[str]:

@@ -26,7 +26,7 @@ from testbed.studies.plan import Labels, Run, Setting
 FORMAT = 1
 ERROR_FILE = "error.txt"  # in the folder of a run that ended with no summary
 
-_MEND = "Undo that, or give another --out."
+_FIX = "Undo that, or give another --out."
 _LOCK = ".lock"
 
 
@@ -113,25 +113,29 @@ class SweepFolder:
         shutil.rmtree(target, ignore_errors=True)  # an earlier try, which left no summary
         place.rename(target)
 
-    def summary(self, run: Run) -> Summary:
+    def summary(self, run: Run) -> Summary | None:
+        """None if the run crashed."""
         folder = self.of(run)
         if not self.is_done(run):
-            error = (folder.path / ERROR_FILE).read_text(encoding="utf-8")
-            return {"status": "crashed", "errors": [error.partition("\n\n")[0]]}
+            return None
         try:
             summary: Summary = json.loads(folder.summary.read_bytes())
         except ValueError:
-            mend = "Delete that run's folder, and it is run again."
-            raise BadInput(f"{folder.summary} is damaged. {mend}") from None
+            fix = "Delete that run's folder, and it is run again."
+            raise BadInput(f"{folder.summary} is damaged. {fix}") from None
         return summary
+
+    def crash(self, run: Run) -> str:
+        """Why the run left no summary."""
+        return (self.of(run).path / ERROR_FILE).read_text(encoding="utf-8").partition("\n\n")[0]
 
     def write(self, name: str, text: str) -> None:
         try:
             _draft(self.path / name).write_text(text, encoding="utf-8", newline="")
             _draft(self.path / name).replace(self.path / name)
         except OSError as error:
-            mend = "Mend that and give the command again: finished runs are kept."
-            raise BadInput(f"{self.path / name}: {error.strerror}. {mend}") from None
+            fix = "Fix that, and give the command again: finished runs are kept."
+            raise BadInput(f"{self.path / name}: {error.strerror}. {fix}") from None
 
     def _read(self) -> None:
         try:
@@ -149,7 +153,11 @@ class SweepFolder:
         shutil.rmtree(self._unfinished, ignore_errors=True)
 
     def _changed(self, change: str) -> BadInput:
-        return BadInput(f"since the sweep in {self.path} began, {change}. {_MEND}")
+        return BadInput(f"since the sweep in {self.path} began, {change}. {_FIX}")
+
+
+def status_of(summary: Summary | None) -> str:
+    return summary["status"] if summary else "crashed"
 
 
 def began_undilated(path: Path) -> bool:

@@ -13,8 +13,8 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, NoReturn
 
-from testbed import running
-from testbed.errors import BadInput, CannotEmulate, JobFailed
+from testbed import runner
+from testbed.errors import BadInput, CannotEmulate, JobCrashed
 from testbed.studies.folder import ERROR_FILE
 from testbed.studies.plan import Run
 
@@ -31,10 +31,10 @@ def run_here(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings:
 def attempt(run: Run, place: Path) -> None:
     """Leaves a run folder with a summary, or else with the error."""
     try:
-        summary = running.run(run.experiment, simulate=run.simulate, out=place)[1]
+        summary = runner.run(run.experiment, simulate=run.simulate, out=place)[1]
         if summary["status"] == "interrupted":
             leave_error(place, "It was interrupted.")
-    except (BadInput, CannotEmulate, JobFailed) as error:
+    except (BadInput, CannotEmulate, JobCrashed) as error:
         leave_error(place, str(error))
     except Exception as error:
         leave_error(place, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")

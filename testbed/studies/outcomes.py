@@ -4,19 +4,19 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from testbed.results.folder import RunFolder
-from testbed.results.summary import Summary
+from testbed.results.summary import Summary, failures
 from testbed.studies import estimates
-from testbed.studies.estimates import Estimate, Sample
-from testbed.studies.folder import SweepFolder
-from testbed.studies.plan import Setting, describe
+from testbed.studies.estimates import BySeed, Estimate
+from testbed.studies.folder import SweepFolder, status_of
+from testbed.studies.plan import Run, Setting, describe
 
 Row = dict[str, object]
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """For people: it goes on a page, and is printed as Markdown."""
 
     title: str
@@ -28,34 +28,44 @@ class Table(NamedTuple):
 class Ended(NamedTuple):
     seed: int
     folder: RunFolder
-    summary: Summary
+    summary: Summary | None  # None if it crashed
+    errors: str
     figures: dict[str, float]
+
+    @classmethod
+    def of(cls, run: Run, sweep: SweepFolder) -> "Ended":
+        seed, folder = run.experiment.seed, sweep.of(run)
+        if summary := sweep.summary(run):
+            return cls(seed, folder, summary, "; ".join(failures(summary)), _figures(summary))
+        return cls(seed, folder, None, sweep.crash(run), {})
+
+    @property
+    def status(self) -> str:
+        return status_of(self.summary)
 
     @property
     def succeeded(self) -> bool:
-        return bool(self.summary["status"] == "succeeded")
+        return self.status == "succeeded"
 
     @property
-    def errors(self) -> str:
-        failed = (check for check in self.summary.get("checks", ()) if not check["passed"])
-        return "; ".join(
-            [*self.summary["errors"], *(f"{c['name']}: {c['detail']}" for c in failed)]
-        )
+    def fidelity(self) -> str:
+        return self.summary["fidelity"]["verdict"] if self.summary else "unmeasured"
 
     @property
-    def fidelity(self) -> tuple[str, str]:
-        fidelity = self.summary.get("fidelity", {"verdict": "unmeasured", "reasons": []})
-        return fidelity["verdict"], "; ".join(fidelity["reasons"])
+    def fidelity_reasons(self) -> str:
+        return "; ".join(self.summary["fidelity"]["reasons"]) if self.summary else ""
 
 
 class Outcome:
     """A setting's runs."""
 
     def __init__(self, setting: Setting, folder: SweepFolder) -> None:
-        self.setting, self.runs = setting, list[Ended]()
-        for run in setting.runs:
-            summary = folder.summary(run)
-            self.runs.append(Ended(run.experiment.seed, folder.of(run), summary, _figures(summary)))
+        self.setting, self.runs = setting, [Ended.of(run, folder) for run in setting.runs]
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """Of the runs that succeeded."""
+        return [run.summary for run in self.succeeded if run.summary]
 
     @cached_property
     def succeeded(self) -> list[Ended]:
@@ -65,7 +75,7 @@ class Outcome:
     def used(self) -> str:
         return f"{len(self.succeeded)} of {len(self.runs)}"
 
-    def __getitem__(self, figure: str) -> Sample:
+    def __getitem__(self, figure: str) -> BySeed:
         """Of the runs that succeeded. A summary leaves out the states that no task is in."""
         none = 0.0 if figure.startswith("tasks.") else None
         values = ((run.seed, run.figures.get(figure, none)) for run in self.succeeded)
@@ -85,10 +95,10 @@ def results_csv(outcomes: Sequence[Outcome]) -> str:
                 **outcome.setting.labels,
                 "seed": run.seed,
                 "mode": "simulated" if outcome.setting.simulate else "emulated",
-                "status": run.summary["status"],
+                "status": run.status,
                 "errors": run.errors,
-                "fidelity": run.fidelity[0],
-                "fidelity_reasons": run.fidelity[1],
+                "fidelity": run.fidelity,
+                "fidelity_reasons": run.fidelity_reasons,
                 "folder": f"runs/{run.folder.path.name}",
                 **run.figures,
             }
@@ -115,7 +125,7 @@ def means_csv(compared: Sequence[tuple[Outcome, Outcome]]) -> str:
     return _csv(rows)
 
 
-def doubts(outcomes: Sequence[Outcome]) -> list[Table]:
+def doubts(outcomes: Sequence[Outcome]) -> list[TextTable]:
     """The runs that the means leave out, and those that they hold but should not be trusted."""
     runs = [
         ([describe(outcome.setting.labels), str(run.seed)], run)
@@ -123,10 +133,14 @@ def doubts(outcomes: Sequence[Outcome]) -> list[Table]:
         for run in outcome.runs
     ]
     failed = [[*names, run.errors] for names, run in runs if not run.succeeded]
-    distorted = [[*names, run.fidelity[1]] for names, run in runs if run.fidelity[0] == "distorted"]
+    distorted = [
+        [*names, run.fidelity_reasons] for names, run in runs if run.fidelity == "distorted"
+    ]
     tables = (
-        Table("Failed runs, which are in no mean", ("Setting", "Seed", "Cause"), failed),
-        Table("Distorted runs, which are in the means", ("Setting", "Seed", "Cause"), distorted),
+        TextTable("Failed runs, which are in no mean", ("Setting", "Seed", "Cause"), failed),
+        TextTable(
+            "Distorted runs, which are in the means", ("Setting", "Seed", "Cause"), distorted
+        ),
     )
     return [table for table in tables if table.rows]
 
@@ -142,16 +156,16 @@ def _cells(count: str, name: str, estimate: Estimate | None) -> Row:
 
 
 def _figures(summary: Summary) -> dict[str, float]:
-    sizes = {each["maps"]: each["mean_seconds"] for each in summary.get("response_by_size", ())}
-    fired = sum(fault["fired"] for fault in summary.get("faults", ()))
     from_lists = {
-        "response_by_size": sizes,
-        "faults": {"fired": fired} if "faults" in summary else {},
+        "response_by_size": {
+            each["maps"]: each["mean_seconds"] for each in summary["response_by_size"]
+        },
+        "faults": {"fired": sum(fault["fired"] for fault in summary["faults"])},
     }
-    return dict(_numbers(summary | from_lists | {"format": None, "seed": None}))
+    return dict(_numbers({**summary, **from_lists, "format": None, "seed": None}))
 
 
-def _numbers(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _numbers(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, float]]:
     for key, value in values.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{key}.")

@@ -17,10 +17,10 @@ from testbed.errors import BadInput
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.scheduler import is_file
 from testbed.experiment.workload import Job, job_settings
-from testbed.mapreduce.splitting import join
-from testbed.scheduling.choosing import make_policy
-from testbed.staging.arrivals import arrivals
+from testbed.mapreduce.splits import join
+from testbed.scheduling.loader import make_policy
 from testbed.studies.files import files_of
+from testbed.workload.arrivals import arrivals
 
 MAX_RUNS = 10_000
 # Sweeps that were stored without these keys name their runs without them.

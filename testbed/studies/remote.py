@@ -59,8 +59,8 @@ def _require_listening(address: str) -> None:
             raise ValueError
         socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
     except ValueError:
-        mend = "Write the head's HOST:PORT, as `ray start --head` prints it."
-        raise BadInput(f"--ray-address {address}: not an address. {mend}") from None
+        fix = "Write the head's HOST:PORT, as `ray start --head` prints it."
+        raise BadInput(f"--ray-address {address}: not an address. {fix}") from None
     except OSError as error:
         raise _unreachable(address, error.strerror or "no answer") from None
 

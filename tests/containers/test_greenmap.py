@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import run, write_experiment
 
+from testbed.power.meter import PowerMeter
 from testbed.results.folder import RunFolder
-from testbed.results.metering import Meter
-from testbed.results.samples import read_series
+from testbed.samples import read_series
 
 pytestmark = [pytest.mark.containers, pytest.mark.alone]
 
@@ -15,7 +15,7 @@ def currents(result, start, end):
     """Each node's current in each window, with times counted from the first submission."""
     folder, zero = RunFolder(result.folder), result.summary["setup_seconds"]
     experiment, _ = folder.load()
-    meter = Meter(experiment, read_series(folder.samples), zero + start, zero + end)
+    meter = PowerMeter(experiment, read_series(folder.samples), zero + start, zero + end)
     return meter.currents(experiment.stacks[0])[0]
 
 

@@ -14,8 +14,8 @@ import pytest
 from helpers import run, write_experiment
 from monitored import MONITORING, ODD_NAME, dashboards, free_port, get, monitor, require, until
 
-from testbed.monitor import grafana
-from testbed.monitor.programs import answers, started
+from testbed.monitoring import grafana
+from testbed.monitoring.programs import answers, started
 
 pytestmark = pytest.mark.containers
 

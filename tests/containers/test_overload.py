@@ -40,10 +40,10 @@ def test_nodes_that_need_more_than_the_machine_has_are_distorted(testbed):
 
 def test_a_frozen_meter_counts_every_sample_that_it_missed(tmp_path):
     with idling(tmp_path, {"nodes": [{"name": "n", "count": 2}]}) as live:
-        (conductor,) = psutil.Process(live.process.pid).children()
-        conductor.suspend()
+        (emulator,) = psutil.Process(live.process.pid).children()
+        emulator.suspend()
         time.sleep(1.5)
-        conductor.resume()
+        emulator.resume()
         live.wait_for("machine_strained", kind="meter")
     assert live.summary["fidelity"]["measured"]["late_samples"] >= 13
 

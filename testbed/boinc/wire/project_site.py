@@ -8,10 +8,10 @@ from aiohttp import web
 
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File
-from testbed.boinc.server import Server
+from testbed.boinc.server.server import Server
 from testbed.boinc.wire import uploads
+from testbed.boinc.wire.bodies import blocks_of
 from testbed.boinc.wire.elements import FILE_NAME, Malformed
-from testbed.boinc.wire.receiving import blocks_of
 from testbed.boinc.wire.replies import Project, for_stock_client, write_reply
 from testbed.boinc.wire.requests import read_request
 from testbed.experiment.topology import Node

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from testbed.boinc.messages import Burn, Task, WorkReply, output_names
+from testbed.boinc.messages import CpuLoad, Task, WorkReply, output_names
 from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire.requests import FLOPS_AT_SPEED_ONE, PLATFORM
 from testbed.boinc.wire.signing import SigningKey
@@ -70,7 +70,7 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
             output_count=len(result.findall("file_ref")),
             memory=xml.whole(unit, "rsc_memory_bound"),
             deadline=(xml.number(result, "report_deadline") - project.epoch) / project.dilation,
-            burn=_read_burn(unit.findtext("command_line")),
+            load=_read_load(unit.findtext("command_line")),
             uploads=unit.find("mapreduce/no_upload") is None,
         )
 
@@ -138,18 +138,18 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
 
 def command_line(task: Task) -> str:
     """A modelled task's one argument. A real job's program needs none."""
-    if task.burn is None:
+    if task.load is None:
         return ""
-    phases = (f"{seconds!r}:{busy!r}" for seconds, busy in task.burn.phases)
-    return ",".join([task.burn.label, str(task.output_count), str(task.burn.output_bytes), *phases])
+    phases = (f"{seconds!r}:{busy!r}" for seconds, busy in task.load.phases)
+    return ",".join([task.load.label, str(task.output_count), str(task.load.output_bytes), *phases])
 
 
-def _read_burn(argument: str | None) -> Burn | None:
+def _read_load(argument: str | None) -> CpuLoad | None:
     if not argument:
         return None
     label, _, output_bytes, *phases = argument.split(",")
     pairs = (phase.split(":") for phase in phases)
-    return Burn(
+    return CpuLoad(
         tuple((float(seconds), float(busy)) for seconds, busy in pairs), int(output_bytes), label
     )
 

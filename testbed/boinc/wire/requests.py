@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
-from testbed.boinc.messages import Host, Report, WorkRequest
+from testbed.boinc.messages import HostInfo, Report, WorkRequest
 from testbed.boinc.wire import elements as xml
 
 PLATFORM = "x86_64-pc-linux-gnu"
@@ -53,7 +53,7 @@ def read_request(data: bytes, accounts: Mapping[str, str]) -> WorkRequest:
     if (name := accounts.get(xml.text(root, "authenticator"))) is None:
         raise xml.Malformed("unknown authenticator")
     cores = xml.whole(root, "host_info/p_ncpus")
-    host = Host(
+    host = HostInfo(
         name,
         cores,
         slots=next(iter(xml.wholes(root, "mapreduce/slots")), cores),

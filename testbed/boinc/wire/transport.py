@@ -18,8 +18,8 @@ from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Peer, WorkReply, WorkRequest
 from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire import uploads
+from testbed.boinc.wire.bodies import blocks_of
 from testbed.boinc.wire.project_site import listening
-from testbed.boinc.wire.receiving import blocks_of
 from testbed.boinc.wire.replies import Project, read_reply
 from testbed.boinc.wire.requests import write_request
 from testbed.boinc.world import CONNECT_SECONDS, STALL_SECONDS, FindOutput, Refused, Unreachable

@@ -43,7 +43,7 @@ def _settings(options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """Mininet's rates are in Mbit/s and its losses in percent. To `tc` a bare time is in µs."""
     bandwidth, loss = options.get("bw"), options.get("loss")
     times = {key: str(options.get(key) or 0) for key in ("delay", "jitter")}
-    impairment = {key: time + "us" * time[-1].isdigit() for key, time in times.items()}
+    impairment = {key: f"{time}us" if time[-1].isdigit() else time for key, time in times.items()}
     return f"{bandwidth}Mbit/s" if bandwidth else None, impairment | {"loss": f"{loss or 0}%"}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from testbed.report.page import Chart
 from testbed.studies.estimates import Estimate, change, mean, ratio
-from testbed.studies.outcomes import Outcome, Table, shown
+from testbed.studies.outcomes import Outcome, TextTable, shown
 from testbed.studies.papers import boinc_mr_charts as draw
 from testbed.studies.papers import boinc_mr_reading as reading
 from testbed.studies.papers.paper import (
@@ -46,9 +46,9 @@ _SMALL = (
 _SMALL_TIME, _SMALL_DATA = 200, 200
 
 
-class BoincMr(Paper):
+class BoincMrPaper(Paper):
     title = "BOINC-MR, reproduced"
-    citation = "Costa, Veiga and Ferreira, “BOINC-MR: MapReduce in a Volunteer Environment”."
+    citation = "Costa, Veiga and Ferreira, “BOINC-MR: MapReduce in a NodeRecord Environment”."
     scaling = (
         "Scaled down: 10 and 5 nodes stand for 50 and 25, with 20 maps, 2 reduces and 5 MB, in a "
         "200th of the time. Tasks for each node, the map output's share, and the time of computing "
@@ -61,7 +61,7 @@ class BoincMr(Paper):
 
     def cases(self) -> dict[str, Case]:
         def nodes(count: int, slow: bool) -> list[str]:
-            fast = f"topology.nodes.node.count={count // (5 if self.small else 1) - slow}"
+            fast = f"topology.nodes.node.count={count // (5 if self.small else 1) - int(slow)}"
             return [fast] if slow else [fast, "topology.nodes.slow.count=0"]
 
         # One slow node in 50 is nearer to none in 10 than to one, which would decide every case.
@@ -143,16 +143,18 @@ class BoincMr(Paper):
             "Ratio of uploads": shown(ratio(peers[UPLOAD], plain[UPLOAD])),
         }
 
-    def tables(self, results: Results) -> Iterator[Table]:
+    def tables(self, results: Results) -> Iterator[TextTable]:
         base, rows = results["BOINC-MR"], []
         for name, each in results.items():
             amounts = [
                 shown(self._amount(each, f)) for f in (MAP, REDUCE, TURNAROUND, UPLOAD, DOWNLOAD)
             ]
             against = shown(change(each[TURNAROUND], base[TURNAROUND]), "%", signed=True)
-            rows.append([name, each.used, *amounts[:3], against * (each is not base), *amounts[3:]])
+            rows.append(
+                [name, each.used, *amounts[:3], "" if each is base else against, *amounts[3:]]
+            )
         times = "Map, s", "Reduce, s", "Turnaround, s", "Against BOINC-MR"
-        yield Table(
+        yield TextTable(
             "Every case, with adaptive and peers-only",
             ["Case", "Runs", *times, "Server up, MB", "Server down, MB"],
             rows,

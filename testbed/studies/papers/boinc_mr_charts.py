@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.events import read_events
+from testbed.events import Downloaded, read_events
 from testbed.experiment.topology import SERVER
 from testbed.report.page import BLUE, GREY, INK, ORANGE, Chart, new_figure
 from testbed.results.tally import Tally
@@ -74,27 +74,25 @@ def reducers(fifo: Outcome, adaptive: Outcome, time: float) -> Chart:
 
 def inputs_sent(run: Ended) -> float:
     """When the last map input had arrived."""
-    events = read_events(run.folder.events)
-    times = (e["time"] for e in events if e["event"] == "downloaded" and "input" in e["file"])
-    return float(max(times) - run.figures["setup_seconds"])
+    times = [each.time for each in _downloads(run) if "input" in each.file]
+    return max(times) - run.figures["setup_seconds"]
 
 
 def _from_server(run: Ended) -> list[tuple[float, int]]:
-    return [
-        (event["time"] - run.figures["setup_seconds"], event["bytes"])
-        for event in read_events(run.folder.events)
-        if event["event"] == "downloaded" and event["source"] == SERVER
-    ]
+    began = run.figures["setup_seconds"]
+    return [(each.time - began, each.bytes) for each in _downloads(run) if each.source == SERVER]
+
+
+def _downloads(run: Ended) -> list[Downloaded]:
+    return [each for each in read_events(run.folder.events) if isinstance(each, Downloaded)]
 
 
 def reduce_spans(run: Ended) -> list[tuple[str, float, float]]:
     """A task that was never reported lasts to the end of the job."""
-    tally = Tally(events := list(read_events(run.folder.events)))
+    tally = Tally(read_events(run.folder.events))
     began = tally.jobs[0].stage_began["reduce"]
-    reduces = [event for event in events if event.get("stage") == "reduce"]
-    returned = {e["task"]: e["time"] for e in reduces if e["event"] == "task_returned"}
     return sorted(
-        (e["node"], e["time"] - began, returned.get(e["task"], tally.ended) - began)
-        for e in reduces
-        if e["event"] == "task_sent"
+        (task.node, task.sent - began, min(task.reported, tally.ended) - began)
+        for task in tally.tasks.by_name.values()
+        if task.stage == "reduce"
     )

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from testbed.report.page import Chart
-from testbed.studies.estimates import Sample, change, mean, ratio
-from testbed.studies.outcomes import Outcome, Table, shown
+from testbed.studies.estimates import BySeed, change, mean, ratio
+from testbed.studies.outcomes import Outcome, TextTable, shown
 from testbed.studies.papers import greenmap_charts as draw
 from testbed.studies.papers import greenmap_reading as reading
 from testbed.studies.papers.greenmap_charts import POLICIES, at
@@ -36,7 +36,7 @@ _TEN_STACKS = (
 )
 
 
-class GreenMap(Paper):
+class GreenMapPaper(Paper):
     title = "GreenMap, reproduced"
     citation = (
         "Su and Lu, “GreenMap: MapReduce with Ultra High Efficiency Power Delivery”. The paper "
@@ -144,7 +144,7 @@ class GreenMap(Paper):
             "Response against FIFO": shown(change(green[RESPONSE], fifo[RESPONSE]), "%", True),
         }
 
-    def tables(self, results: Results) -> Iterator[Table]:
+    def tables(self, results: Results) -> Iterator[TextTable]:
         rows = []
         for load, policy in ((load, policy) for load in self._loads for policy in POLICIES):
             if each := results.get(at(policy, load)):
@@ -155,14 +155,16 @@ class GreenMap(Paper):
                 against = "" if policy == "fifo" else shown(slower, "%", signed=True)
                 rows.append([str(load), policy, each.used, *cells, against])
         figures = "Stack loss, W", "Times less than at 85%", "Energy, kJ", "Response, s"
-        yield Table("Three policies", ["Load", "Policy", "Runs", *figures, "Against fifo"], rows)
+        yield TextTable(
+            "Three policies", ["Load", "Policy", "Runs", *figures, "Against fifo"], rows
+        )
         both = results["ten stacks"], results["ten stacks, scaled"]
         samples = {
             "Stacks on": [each["power.mean_stacks_on"] for each in both],
             "Power, W": [_watts(each) for each in both],
             "Response, s": [each[RESPONSE] for each in both],
         }
-        yield Table(
+        yield TextTable(
             "Dynamic scaling: ten stacks at load 0.4, simulated",
             ["", f"All on ({both[0].used} runs)", f"Scaled ({both[1].used} runs)", "Change"],
             [
@@ -183,13 +185,13 @@ def _falls(per_cent: float) -> tuple[float, float]:
     return -most, -least
 
 
-def _over(outcomes: Sequence[Outcome], figure: str) -> Sample:
+def _over(outcomes: Sequence[Outcome], figure: str) -> BySeed:
     """The mean over the loads, for the seeds that succeeded at all of them."""
     samples = [each[figure] for each in outcomes]
     seeds = (seed for seed in samples[0] if all(seed in sample for sample in samples))
     return {seed: fmean(sample[seed] for sample in samples) for seed in seeds}
 
 
-def _watts(outcome: Outcome) -> Sample:
+def _watts(outcome: Outcome) -> BySeed:
     loss = outcome[LOSS]
     return {seed: watts + loss[seed] for seed, watts in outcome[SERVERS].items()}

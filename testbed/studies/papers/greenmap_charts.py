@@ -6,15 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from testbed.events import read_events
-from testbed.power import Array
 from testbed.report.page import Chart, new_figure
-from testbed.results.samples import read_series
-from testbed.results.summary import run_meter
+from testbed.results.figures import run_meter
 from testbed.results.tally import Tally
+from testbed.samples import Array, read_series
 from testbed.studies.estimates import Estimate, mean
 from testbed.studies.outcomes import Ended, Outcome
+from testbed.studies.page import plot_means
 from testbed.studies.papers.paper import Results
-from testbed.studies.publishing import plot_means
 
 POLICIES = "fifo", "greenmap", "balanced"
 

@@ -37,7 +37,7 @@ PARAMETERS = (
         {"every 3 s, backing off": ["boinc.poll=3s"]},
     ),
     Parameter(
-        "Meter's window",
+        "PowerMeter's window",
         "1 s",
         "assumed",
         "The paper samples at 10 Hz, which CPU counters cannot follow",

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from testbed.report.page import Chart
 from testbed.studies.estimates import Estimate
-from testbed.studies.outcomes import Outcome, Table
+from testbed.studies.outcomes import Outcome, TextTable
 
 Results = Mapping[str, Outcome]  # by case
 Band = tuple[float, float]
@@ -81,7 +81,7 @@ class Paper(ABC):
         """The few figures by which a parameter's other values are compared."""
 
     @abstractmethod
-    def tables(self, results: Results) -> Iterator[Table]: ...
+    def tables(self, results: Results) -> Iterator[TextTable]: ...
 
     @abstractmethod
     def charts(self, results: Results) -> Iterator[Chart]: ...

@@ -1,0 +1,55 @@
+"""What runs on a cluster, and the course of a run in either world."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from testbed.events import Record, RunStopped
+from testbed.faults.injector import FaultInjector
+
+
+class Application(ABC):
+    @abstractmethod
+    async def start(self) -> None:
+        """Give each node its program, and return when all are ready for work."""
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Do the work, and return when it has ended."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """End the nodes' programs."""
+
+    async def why_stuck(self, gone: set[str]) -> str | None:
+        """Why the work can never end without these nodes, if that is so."""
+        return None
+
+    def waits(self) -> str:
+        """Lines on what the work is waiting for, to follow the reason why a run was stopped."""
+        return ""
+
+
+async def run_application(
+    application: Application, injector: FaultInjector, record: Record
+) -> None:
+    await application.start()
+    async with asyncio.TaskGroup() as group:
+        faults = await injector.begin(group)
+        working = group.create_task(application.run())
+        watching = group.create_task(_stop_when_stuck(application, injector, record))
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        for task in (*faults, working, watching):
+            task.cancel()
+    await application.stop()
+
+
+async def _stop_when_stuck(
+    application: Application, injector: FaultInjector, record: Record
+) -> None:
+    """Only the run's end depends on this. The scheduler is never told which nodes are gone."""
+    await injector.someone_is_gone.wait()
+    pause, cause = 0.5, None
+    while not cause:
+        await asyncio.sleep(pause := pause * 1.05)
+        cause = await application.why_stuck(injector.gone)
+    record(RunStopped(f"The run cannot finish: {cause}"))

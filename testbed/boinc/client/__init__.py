@@ -1,0 +1,1 @@
+"""The BOINC-MR client."""

@@ -1,0 +1,56 @@
+"""The map outputs that a mapper offers to reducers."""
+
+import asyncio
+
+from testbed.boinc.messages import File
+from testbed.boinc.world import ClientWorld
+from testbed.events import HostingStopped
+
+
+class Hosting:
+    """The port is open only while some job's outputs are on offer."""
+
+    def __init__(
+        self, node: str, timeout: float, world: ClientWorld, group: asyncio.TaskGroup
+    ) -> None:
+        self.jobs = world.saved.outputs
+        self._node = node
+        self._timeout = timeout
+        self._world = world
+        self._group = group
+        self._timers: dict[int, asyncio.TimerHandle] = {}
+        self._closed: set[int] = set()
+        self._serving: asyncio.Task[None] | None = None
+
+    def resume(self) -> None:
+        """Offer again what a restarted client finds on its disk."""
+        for job in self.jobs:
+            self.offer(job, ())
+
+    def offer(self, job: int, files: tuple[File, ...], only_copy: bool = False) -> None:
+        """After its timeout a job stays closed, unless the server has no copy of the files."""
+        if job in self._closed and not only_copy:
+            return
+        if job not in self._timers:
+            later = asyncio.get_running_loop().call_later
+            self._timers[job] = later(self._timeout, self.stop, job, "timeout")
+        self.jobs.setdefault(job, {}).update({file.md5: file for file in files})
+        self._serving = self._serving or self._group.create_task(self._world.serve(self.find))
+
+    def find(self, job: int, md5: str) -> File | None:
+        return self.jobs[job].get(md5) if job in self.jobs else None
+
+    def stop(self, job: int, reason: str) -> None:
+        if job not in self._timers:
+            return
+        self._closed.add(job)
+        self._timers.pop(job).cancel()
+        if reason != "shutdown":
+            files = self.jobs.pop(job)
+            self._world.save()
+            if reason == "job_ended":  # after a timeout, a reduce here may be reading them
+                self._world.discard(files.values())
+        self._world.record(HostingStopped(self._node, job, reason))
+        if self._serving and not self._timers:
+            self._serving.cancel()
+            self._serving = None

@@ -1,0 +1,1 @@
+"""The BOINC-MR server. `server.py` tells how its parts fit together."""

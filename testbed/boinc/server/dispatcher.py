@@ -1,0 +1,234 @@
+"""Between the server and its policy: shows the policy its view, and carries out its actions."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence, Set
+from math import inf
+from typing import Literal, cast
+
+from testbed.boinc.messages import File, HostInfo, Peer
+from testbed.boinc.plans import ServerConfig
+from testbed.boinc.server.ledger import Ledger
+from testbed.boinc.server.nodes import NodeRecord, PowerStack, WaitingRoom
+from testbed.boinc.server.pieces import cut
+from testbed.boinc.server.workunit import Replica, WorkUnit
+from testbed.boinc.world import ServerWorld
+from testbed.errors import users_traceback
+from testbed.events import StackChanged
+from testbed.experiment import Experiment
+from testbed.experiment.topology import Node
+from testbed.scheduling.loader import make_policy
+from testbed.scheduling.policy import (
+    Assign,
+    Changes,
+    Duplicate,
+    NodeView,
+    Split,
+    Switch,
+    Unit,
+    WakeAt,
+)
+
+
+class PolicyError(Exception):
+    """A decision broke a rule, or the policy raised."""
+
+
+class Dispatcher:
+    """`again` asks the server for another round of decisions."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        ledger: Ledger,
+        config: ServerConfig,
+        world: ServerWorld,
+        again: Callable[[], None],
+    ) -> None:
+        self._experiment = experiment
+        self._ledger = ledger
+        self._policy = make_policy(experiment.scheduler, config.policy_source)
+        self.arrival_rate, self.random = config.arrival_rate, experiment.random("policy")
+        self._world = world
+        self._again = again
+        self._waiting = WaitingRoom()
+        self._changed: dict[NodeRecord, None] = {}
+        self._reported: list[Replica] = []
+        self._alarm: asyncio.TimerHandle | None = None
+        self.now = 0.0  # stands still while the policy decides
+        self._passed_over: set[NodeRecord] = set()  # asked in vain, with work waiting and all idle
+        self._shuffle = experiment.random("holders").shuffle
+        self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
+        server, *clients = experiment.topology.everyone
+        self.server = self._enrol(server, PowerStack(0))
+        self.nodes: dict[str, NodeRecord] = {}
+        for position, node in enumerate(clients):
+            row = position // experiment.power.stack_size
+            stack = self.stacks[row] if row < len(self.stacks) else PowerStack(0)
+            self.nodes[node.name] = self._enrol(node, stack)
+
+    @property
+    def backlog(self) -> int:
+        return self._ledger.backlog
+
+    def can_split(self, units: Sequence[Unit]) -> bool:
+        return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
+
+    def holders(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
+        """Shuffled, so that no one mapper is asked first by every reducer."""
+        peers = {copy.node: copy.holder for copy in source.holders() if copy.holder}
+        nodes: list[NodeView] = [self.nodes[name] for name in peers]
+        self._shuffle(nodes)
+        try:
+            ordered = [n.name for n in self._policy.order_holders(source.job, file.size, nodes)]
+        except Exception as error:
+            raise self._failure(error) from None
+        _require(sorted(ordered) == sorted(peers), "order_holders must give each holder once")
+        return tuple([peers[name] for name in ordered])
+
+    def pending(self) -> Iterator[WorkUnit]:
+        return self._ledger.pending()
+
+    def waiting(self) -> Iterator[NodeRecord]:
+        return iter(self._waiting)
+
+    def changed(self, node: NodeRecord) -> None:
+        self._waiting.update(node)
+        self._changed[node] = None
+        if node.stack.state == "draining":
+            self._switch_off_if_drained(node.stack)
+
+    def reported(self, replica: Replica) -> None:
+        self._reported.append(replica)
+
+    def decide(self) -> list[Replica]:
+        """Let the policy act on what has changed, and give the replicas that it sent."""
+        self.now = max(self.now, self._world.now())
+        pending = self._ledger.take_newly_pending()
+        changes = Changes([*pending], [*self._reported], [*self._changed])
+        self._reported, self._changed = [], {}
+        sent, alarms = [], []
+        for action in self._actions(changes):
+            match action:
+                case Assign(WorkUnit() as unit, NodeRecord() as node):
+                    _require(unit.unsent > 0, f"{unit.name} has no unsent replica")
+                    sent.append(self._assign(unit, node))
+                case Duplicate(WorkUnit() as unit, NodeRecord() as node):
+                    _require(unit.can_duplicate, f"{unit.name} is decided or at `max_replicas`")
+                    sent.append(self._assign(unit, node))
+                case Split([*units], int() as pieces):
+                    self._split([unit for unit in units if isinstance(unit, WorkUnit)], pieces)
+                case Switch(PowerStack() as stack, on):
+                    self._switch(stack, on)
+                case WakeAt(int() | float() as time):
+                    _require(
+                        self.now < time < inf, f"WakeAt({time:g}) is not a time after view.now"
+                    )
+                    alarms.append(time)
+                case _:
+                    kind = f"{type(action).__name__}({_types(action)})"
+                    _require(False, f"{kind} is not an action. Yield one like Assign(unit, node)")
+        self._set_alarm(min(alarms, default=None))
+        busy = (node.tasks for node in self.nodes.values())
+        if self.backlog and not (alarms or self.server.tasks or any(busy)):
+            self._passed_over.update(self._waiting)
+        else:
+            self._passed_over.clear()
+        return sent
+
+    def is_stuck(self, gone: Set[str] = frozenset()) -> bool:
+        """Whether every node but these has asked in vain, with nothing else left to happen."""
+        left = (node for node in self.nodes.values() if node.name not in gone)
+        enough = len(self._passed_over) + len(gone) >= len(self.nodes)  # seldom, so no scan
+        return enough and all(node in self._passed_over and node.room for node in left)
+
+    def close(self) -> None:
+        for timer in self._alarm, *(stack.wakes for stack in self.stacks):
+            if timer:
+                timer.cancel()
+
+    def announce_stacks(self) -> None:
+        """A restarted server does not know which were off, so all come on."""
+        for stack in self.stacks:
+            self._enter(stack, "on")
+
+    def _actions(self, changes: Changes) -> Iterator[object]:
+        try:
+            yield from self._policy.decide(self, changes) or ()
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> PolicyError:
+        return PolicyError(f"raised:\n{users_traceback(error, self._experiment.scheduler.name)}")
+
+    def _enrol(self, node: Node, stack: PowerStack) -> NodeRecord:
+        host = HostInfo(node.name, node.cores, node.slots, node.speed, node.memory, address=None)
+        stack.nodes.append(NodeRecord(host, stack, self._experiment.random("rank", node.name)))
+        return stack.nodes[-1]
+
+    def _assign(self, unit: WorkUnit, node: NodeRecord) -> Replica:
+        if not node.can_take(unit):
+            _require(node.name not in unit.replicas, f"no node gets two replicas of {unit.name}")
+            _require(node is not self.server, "the server takes only set-up and clean-up tasks")
+            _require(node.room > 0, f"{node.name} has no room for {unit.name}")
+            _require(False, f"{node.name} has too little memory for {unit.name}")
+        replica = self._ledger.send(unit, node.name, node.host.address, self.now)
+        node.tasks[replica.name] = replica
+        if node is not self.server:
+            node.wanted -= 1
+            self.changed(node)
+        return replica
+
+    def _split(self, units: list[WorkUnit], pieces: int) -> None:
+        rule = "only consecutive whole maps of one job, none yet sent, can be cut"
+        _require(self.can_split(units) and pieces > 0, rule)
+        names = [f"{units[0].name}p{piece + 1}-input" for piece in range(pieces)]
+        startup = self._ledger.jobs[units[0].job].plan.startup
+        self._ledger.replace(units, cut([unit.work for unit in units], names, startup, self._world))
+
+    def _switch(self, stack: PowerStack, on: bool) -> None:
+        if on and stack.state == "off":
+            scaling = self._experiment.scheduler.scaling
+            later = asyncio.get_running_loop().call_later
+            stack.wakes = later(scaling.wake_up if scaling else 0, self._wake, stack)
+            self._enter(stack, "waking")
+        elif on and stack.state == "draining":
+            self._enter(stack, "on")
+        elif not on and stack.state in ("on", "waking"):
+            if stack.wakes:
+                stack.wakes.cancel()
+            self._enter(stack, "draining")
+
+    def _wake(self, stack: PowerStack) -> None:
+        self._enter(stack, "on")
+        self._again()
+
+    def _switch_off_if_drained(self, stack: PowerStack) -> None:
+        if not any(node.tasks or node.jobs for node in stack.nodes):
+            self._enter(stack, "off")
+
+    def _enter(self, stack: PowerStack, state: Literal["on", "draining", "off", "waking"]) -> None:
+        stack.state = state
+        self._world.record(StackChanged(state, stack.number, [node.name for node in stack.nodes]))
+        for node in stack.nodes:
+            self.changed(node)
+
+    def _set_alarm(self, time: float | None) -> None:
+        def ring(time: float) -> None:
+            self.now = max(self.now, time)  # a timer can fire a rounding error early
+            self._again()
+
+        if self._alarm:
+            self._alarm.cancel()
+        later = asyncio.get_running_loop().call_later
+        self._alarm = None if time is None else later(time - self._world.now(), ring, time)
+
+
+def _require(holds: bool, rule: str) -> None:
+    if not holds:
+        raise PolicyError(f"broke a rule: {rule}.")
+
+
+def _types(action: object) -> str:
+    names = {NodeRecord: "node", WorkUnit: "unit", PowerStack: "stack"}
+    parts = action if isinstance(action, tuple) else ()
+    return ", ".join(names.get(type(part), type(part).__name__) for part in parts)

@@ -1,0 +1,80 @@
+"""The volunteers as the server knows them, their stacks, and which are waiting for work."""
+
+from asyncio import Future, TimerHandle
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from random import Random
+from typing import Literal
+
+from sortedcontainers import SortedDict
+
+from testbed.boinc.messages import HostInfo, WorkReply, WorkRequest
+from testbed.boinc.server.workunit import Replica, WorkUnit
+from testbed.experiment.topology import SERVER
+from testbed.scheduling.policy import HOUSEKEEPING, Unit
+
+
+@dataclass(slots=True, eq=False)
+class PowerStack:
+    number: int
+    nodes: list["NodeRecord"] = field(default_factory=list)
+    state: Literal["on", "draining", "off", "waking"] = "on"
+    wakes: TimerHandle | None = None
+
+
+@dataclass(slots=True, eq=False)
+class NodeRecord:
+    host: HostInfo
+    stack: PowerStack
+    random: Random
+    wanted: int = 0
+    tasks: dict[str, Replica] = field(default_factory=dict)  # sent and not yet reported
+    jobs: tuple[int, ...] = ()  # those of which it has tasks or outputs
+    open_request: tuple[WorkRequest, Future[WorkReply]] | None = None
+    rank: tuple[int, float, str] | None = None  # its place among the waiting
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    @property
+    def slots(self) -> int:
+        return self.host.slots
+
+    @property
+    def speed(self) -> float:
+        return self.host.speed
+
+    @property
+    def room(self) -> int:
+        return self.wanted if self.stack.state == "on" else 0
+
+    def can_take(self, unit: Unit) -> bool:
+        assert isinstance(unit, WorkUnit)
+        if self.name == SERVER:
+            return unit.stage in HOUSEKEEPING and SERVER not in unit.replicas
+        fits = self.host.memory is None or unit.rules.memory <= self.host.memory
+        return self.room > 0 and fits and self.name not in unit.replicas
+
+
+class WaitingRoom:
+    """Volunteers with an open request and room for a task, kept in order so nothing scans them."""
+
+    def __init__(self) -> None:
+        self._by_rank: SortedDict[tuple[int, float, str], NodeRecord] = SortedDict()
+
+    def __iter__(self) -> Iterator[NodeRecord]:
+        """They may be given tasks while this is read. One that still has room comes again."""
+        index = 0
+        while index < len(self._by_rank):
+            rank, node = self._by_rank.peekitem(index)
+            yield node
+            index = self._by_rank.bisect_right(rank)
+
+    def update(self, node: NodeRecord) -> None:
+        if node.rank:
+            del self._by_rank[node.rank]
+            node.rank = None
+        if node.open_request and node.room > 0:
+            node.rank = -node.room, node.random.random(), node.name
+            self._by_rank[node.rank] = node

@@ -1,0 +1,321 @@
+"""The BOINC-MR server: joins clients' requests, the clock, the ledger and the policy.
+
+A request that may wait is held until there is something to say, so clients need not poll and a
+policy can launch tasks on many nodes at one moment. A reply carries every task that the node was
+given and does not list as held, so a lost reply is made up for by the next.
+"""
+
+import asyncio
+from collections.abc import Sequence, Set
+
+from testbed.boinc.messages import File, Peer, Report, WorkReply, WorkRequest
+from testbed.boinc.plans import JobPlan, ServerConfig
+from testbed.boinc.server.dispatcher import Dispatcher, PolicyError
+from testbed.boinc.server.ledger import Ledger
+from testbed.boinc.server.nodes import NodeRecord
+from testbed.boinc.server.store import Store
+from testbed.boinc.server.workunit import OUTSTANDING, Replica, State, WorkUnit
+from testbed.boinc.world import ServerWorld, Unreachable
+from testbed.events import ComputeFinished, ComputeStarted, NodeJoined, RunStopped
+from testbed.experiment import Experiment
+from testbed.experiment.topology import SERVER
+
+# A client hangs up in order to report. One that is not back after so long has gone away.
+_AWAY_SECONDS = 10
+# A late replica is given up after this many deadlines, so that no job waits for ever.
+_DEADLINES_OF_GRACE = 10
+
+
+class Server:
+    def __init__(
+        self, experiment: Experiment, config: ServerConfig, store: Store, world: ServerWorld
+    ) -> None:
+        self._experiment = experiment
+        self._world = world
+        self._loop = asyncio.get_running_loop()
+        self._ledger = ledger = Ledger(experiment, config.plans, store, world.record)
+        self._dispatcher = Dispatcher(experiment, ledger, config, world, self._schedule)
+        self._absent = set(self._dispatcher.nodes)
+        self._listeners: dict[int, dict[str, NodeRecord]] = {}  # who has worked on each job
+        self._timers: dict[Replica | NodeRecord, asyncio.TimerHandle] = {}
+        self._put_off: dict[Replica, None] = {}  # reduces that wait for a lost map output
+        self._own_tasks: asyncio.Queue[Replica] = asyncio.Queue()
+        self._due: dict[int, JobPlan] = {}  # whose time has come; they may wait for their input
+        self._unfinished = len(ledger.plans) - sum(job.ended for job in ledger.jobs.values())
+        self._everyone_joined = asyncio.Event()
+        self._ended = self._loop.create_future()
+        for replica in ledger.replicas.values():
+            if replica.state in OUTSTANDING:
+                self._node(replica).tasks[replica.name] = replica
+                self._follow(replica)
+        if ledger.jobs and experiment.scheduler.scaling:
+            self._dispatcher.announce_stacks()
+
+    async def joined(self) -> None:
+        await self._everyone_joined.wait()
+
+    async def run(self) -> None:
+        """Submit the jobs, and return when they have all ended."""
+        start = min((job.submitted for job in self._ledger.jobs.values()), default=self._now())
+        timeout = self._experiment.timeout
+        try:
+            async with asyncio.timeout(timeout and start + timeout - self._now()):
+                async with asyncio.TaskGroup() as group:
+                    slots = range(self._dispatcher.server.slots)
+                    work = [group.create_task(self._keep_house(slot)) for slot in slots]
+                    work.append(group.create_task(self._submit_on_time(start)))
+                    if self._unfinished:
+                        await self._ended
+                    for task in work:
+                        task.cancel()
+        except TimeoutError:
+            self._world.record(RunStopped(f"The timeout of {timeout:g} s passed.{self.waits()}"))
+
+    def submit(self, plan: JobPlan) -> None:
+        """Add a job while others run. It begins once those whose output it reads have ended."""
+        if plan.id not in self._ledger.plans:
+            self._ledger.add_plan(plan)
+            self._unfinished += 1
+            self._due[plan.id] = plan
+            self._schedule()
+
+    def close(self) -> None:
+        """Stop at once, as if the process were killed."""
+        self._ended.cancel()
+        self._dispatcher.close()
+        for timer in self._timers.values():
+            timer.cancel()
+        for node in self._dispatcher.nodes.values():
+            request, node.open_request = node.open_request, None
+            if request and not request[1].done():
+                request[1].set_exception(Unreachable("the connection was reset"))
+
+    def waits(self) -> str:
+        """A line for each unit that is not decided, on what it waits for."""
+        return _waits(self._ledger.undecided())
+
+    def why_stuck(self, gone: set[str]) -> str | None:
+        """Why some job can never finish without these nodes, if that is so."""
+        left = [node for node in self._experiment.topology.clients if node.name not in gone]
+        stuck = [
+            unit
+            for unit in self._ledger.undecided()
+            if not unit.can_do_without(gone, (n.name for n in left if n.fits(unit.rules.memory)))
+        ]
+        names = ", ".join(sorted(gone)[:10])
+        if stuck:
+            return f"without {names}, too few nodes are left for a quorum.{_waits(stuck)}"
+        if (idling := self._idling(gone)) and left:
+            return f"without {names}, the policy {idling}"
+        return None
+
+    async def handle(self, request: WorkRequest) -> WorkReply:
+        node = self._dispatcher.nodes[request.host.name]
+        self._greet(node, request)
+        for report in request.reports:
+            self._accept(node, report)
+        undelivered = len(node.tasks.keys() - request.holding)
+        capacity = node.slots + self._experiment.boinc.buffer - len(request.holding)
+        node.wanted = max(0, min(request.wanted, capacity) - undelivered)
+        reply = asyncio.Future[WorkReply]()
+        node.open_request = request, reply
+        self._dispatcher.changed(node)
+        urgent = request.reports or undelivered or self._ended_among(request.jobs)
+        self._schedule(*([node] if urgent or not request.may_wait else []))
+        try:
+            return await reply
+        finally:
+            if node.open_request and node.open_request[1] is reply:  # the client hung up
+                node.open_request = None
+                self._dispatcher.changed(node)
+                self._timers[node] = self._loop.call_later(_AWAY_SECONDS, self._went_away, node)
+
+    def expects(self, node: str, file_name: str) -> bool:
+        """Whether this node may upload a file of this name."""
+        replica = self._ledger.replicas.get(file_name.rpartition("_")[0])
+        if replica is None or replica.node != node or replica.state not in OUTSTANDING:
+            return False
+        return file_name in self._ledger.output_names(replica)
+
+    async def _submit_on_time(self, start: float) -> None:
+        for plan in sorted(self._ledger.plans.values(), key=lambda plan: plan.at):
+            if plan.id not in self._ledger.jobs:
+                if (early := start + plan.at - self._now()) > 0:
+                    await asyncio.sleep(early)
+                self._due[plan.id] = plan
+                self._schedule()
+
+    def _submit_due_jobs(self) -> None:
+        while plan := next(filter(self._ledger.can_submit, self._due.values()), None):
+            del self._due[plan.id]
+            if plan.id not in self._ledger.jobs:
+                self._ledger.submit(plan, self._now())
+
+    async def _keep_house(self, slot: int) -> None:
+        """Run the set-up and clean-up tasks that the policy keeps on the server."""
+        while True:
+            task = self._ledger.describe(await self._own_tasks.get(), _no_holders)
+            where = SERVER, task.stage, task.job, task.unit, task.name, slot
+            self._world.record(ComputeStarted(*where))
+            report = await self._world.compute(task, slot)
+            self._world.record(ComputeFinished(*where))
+            self._accept(self._dispatcher.server, report)
+            self._schedule()
+
+    def _greet(self, node: NodeRecord, request: WorkRequest) -> None:
+        node.host, node.jobs = request.host, request.jobs
+        self._cancel_timer(node)
+        if node.open_request and not node.open_request[1].done():
+            node.open_request[1].set_result(WorkReply())  # the new request replaces it
+        for number in request.jobs:
+            if (job := self._ledger.jobs.get(number)) and not job.ended:
+                self._listeners.setdefault(number, {})[node.name] = node
+        if node.name in self._absent:
+            self._absent.remove(node.name)
+            self._world.record(NodeJoined(node.name))
+            if not self._absent:
+                self._everyone_joined.set()
+
+    def _went_away(self, node: NodeRecord) -> None:
+        node.wanted, node.jobs = 0, ()
+        self._dispatcher.changed(node)
+        self._schedule()
+
+    def _accept(self, node: NodeRecord, report: Report) -> None:
+        # A repeated report, or one for another node's task, changes nothing.
+        if (replica := node.tasks.pop(report.task, None)) is None:
+            return
+        self._cancel_timer(replica)
+        self._dispatcher.reported(replica)
+        if report.missing:
+            self._put_off[replica] = None
+            self._ledger.lose(replica.unit, report.missing)
+            return
+        if report.error is None and not report.aborted and not self._uploaded(replica, report):
+            report = Report(report.task, error="The reported outputs are not those uploaded.")
+        self._ledger.accept(replica, report)
+
+    def _uploaded(self, replica: Replica, report: Report) -> bool:
+        complete = [file.name for file in report.outputs] == self._ledger.output_names(replica)
+        checked = report.outputs if self._ledger.is_uploaded(replica.unit) else ()
+        return complete and all(map(self._world.holds, checked))
+
+    def _schedule(self, *owed_a_reply: NodeRecord) -> None:
+        try:
+            self._decide_and_answer(owed_a_reply)
+        except PolicyError as error:
+            self._stop(f"The policy {self._experiment.scheduler.name} {error}")
+        except Exception as error:  # in a timer or a request's handler it would be lost
+            if not self._ended.done():
+                self._ended.set_exception(error)
+        if idling := self._idling(frozenset()):
+            self._stop(f"The policy {idling}")
+
+    def _idling(self, gone: Set[str]) -> str | None:
+        if len(self._ledger.jobs) == len(self._ledger.plans) and self._dispatcher.is_stuck(gone):
+            return f"gives idle nodes no task.{self.waits()}"
+        return None
+
+    def _stop(self, cause: str) -> None:
+        if not self._ended.done():
+            self._ledger.commit()
+            self._world.record(RunStopped(cause))
+            self._ended.set_result(None)
+
+    def _decide_and_answer(self, owed_a_reply: Sequence[NodeRecord]) -> None:
+        """Let the policy act, commit, and only then tell anyone."""
+        if self._due:
+            self._submit_due_jobs()
+        sent = self._resume_reduces()
+        sent += [] if self._ended.done() else self._dispatcher.decide()
+        self._ledger.commit()
+        to_answer = dict.fromkeys([*owed_a_reply, *map(self._node, sent)])
+        for replica in sent:
+            self._follow(replica)
+        for job in self._ledger.take_newly_ended():
+            to_answer.update(dict.fromkeys(self._listeners.pop(job.plan.id, {}).values()))
+            self._unfinished -= 1
+            if not self._unfinished and not self._ended.done():
+                self._ended.set_result(None)
+        for node in to_answer:
+            self._answer(node)
+
+    def _resume_reduces(self) -> list[Replica]:
+        """Send a reduce that was put off to its node again, once each input has a holder."""
+        resumed = []
+        for replica in list(self._put_off):
+            if replica.unit.decided:
+                del self._put_off[replica]
+                self._ledger.accept(replica, Report(replica.name, aborted=True))
+            elif self._ledger.has_holders(replica.unit):
+                del self._put_off[replica]
+                self._ledger.renew(replica, self._now())
+                node = self._node(replica)
+                node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
+                self._dispatcher.changed(node)
+                resumed.append(replica)
+            else:  # a reduce that no longer needs it may have found another output lost
+                self._ledger.lose(replica.unit, ())
+        return resumed
+
+    def _answer(self, node: NodeRecord) -> None:
+        if node.open_request is None or node.open_request[1].done():
+            return
+        (request, reply), node.open_request = node.open_request, None
+        self._dispatcher.changed(node)
+        held = set(request.holding)
+        holders = self._dispatcher.holders if node.host.address else _no_holders
+        tasks = [
+            self._ledger.describe(replica, holders)
+            for replica in node.tasks.values()
+            if replica.name not in held
+        ]
+        needless = [replica.name for replica in node.tasks.values() if replica.unit.decided]
+        acknowledged = [report.task for report in request.reports]
+        ended = self._ended_among(request.jobs)
+        reply.set_result(WorkReply(tuple(tasks), tuple(acknowledged), tuple(needless), ended))
+
+    def _follow(self, replica: Replica) -> None:
+        """Watch an outstanding replica's deadline, and run it if it is the server's own."""
+
+        def expire() -> None:
+            if replica.state is State.SENT:
+                self._ledger.expire(replica)
+                watch()
+            else:
+                self._accept(node := self._node(replica), Report(replica.name, aborted=True))
+                self._dispatcher.changed(node)
+            self._schedule()
+
+        def watch() -> None:
+            grace = self._experiment.boinc.deadline * (_DEADLINES_OF_GRACE - 1)
+            due = replica.deadline + (grace if replica.state is State.LATE else 0)
+            self._timers[replica] = self._loop.call_later(due - self._now(), expire)
+
+        watch()
+        if replica.node == SERVER:
+            self._own_tasks.put_nowait(replica)
+
+    def _cancel_timer(self, subject: Replica | NodeRecord) -> None:
+        if timer := self._timers.pop(subject, None):
+            timer.cancel()
+
+    def _node(self, replica: Replica) -> NodeRecord:
+        return self._dispatcher.nodes.get(replica.node, self._dispatcher.server)
+
+    def _ended_among(self, jobs: Sequence[int]) -> tuple[int, ...]:
+        return tuple(number for number in jobs if (j := self._ledger.jobs.get(number)) and j.ended)
+
+    def _now(self) -> float:
+        return self._world.now()
+
+
+def _no_holders(source: WorkUnit, file: File) -> tuple[Peer, ...]:
+    return ()
+
+
+def _waits(units: list[WorkUnit]) -> str:
+    lines = [f"\n  {unit.name} waits for {unit.awaited()}" for unit in units[:10]]
+    if len(units) > 10:
+        lines.append(f"\n  and {len(units) - 10} more units")
+    return "".join(lines)

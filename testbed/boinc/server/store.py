@@ -1,0 +1,107 @@
+"""The server's state in SQLite. What is committed here is all that a new server needs."""
+
+import pickle
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from testbed.boinc.messages import CpuLoad, File, Peer, digest
+from testbed.boinc.plans import JobPlan, Stage, Work
+from testbed.boinc.server.workunit import Replica, Rules, Serial, State, WorkUnit
+
+# A killed process loses nothing without syncing, and the machine's own crash is not modelled.
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS plan (id INTEGER PRIMARY KEY, plan BLOB);
+CREATE TABLE IF NOT EXISTS job (id INTEGER PRIMARY KEY, submitted REAL, ended INTEGER);
+CREATE TABLE IF NOT EXISTS unit (
+    name TEXT PRIMARY KEY, serial INTEGER, piece INTEGER, repeat INTEGER, job INTEGER,
+    stage TEXT, position INTEGER, work BLOB, canonical TEXT
+);
+CREATE TABLE IF NOT EXISTS replica (
+    name TEXT PRIMARY KEY, unit TEXT, node TEXT, sent REAL, deadline REAL, address TEXT,
+    state TEXT, outputs BLOB, error TEXT
+);
+"""
+
+
+class Store:
+    def __init__(self, path: Path | str) -> None:
+        self._database = sqlite3.connect(path)
+        self._database.executescript(_SCHEMA)
+
+    def save_plan(self, plan: JobPlan) -> None:
+        """For a job that was not known before the run."""
+        self._database.execute("REPLACE INTO plan VALUES (?, ?)", (plan.id, pickle.dumps(plan)))
+
+    def save_job(self, job: int, submitted: float, ended: bool) -> None:
+        self._database.execute("REPLACE INTO job VALUES (?, ?, ?)", (job, submitted, ended))
+
+    def save_unit(self, unit: WorkUnit) -> None:
+        canonical = unit.canonical and unit.canonical.node
+        place = unit.name, *unit.serial, unit.job, unit.planned.id, unit.position
+        row = *place, to_json(unit.work), canonical
+        self._database.execute("REPLACE INTO unit VALUES (?,?,?,?,?,?,?,?,?)", row)
+
+    def delete_unit(self, unit: WorkUnit) -> None:
+        self._database.execute("DELETE FROM unit WHERE name = ?", (unit.name,))
+
+    def save_replica(self, replica: Replica) -> None:
+        address = replica.holder and replica.holder.address
+        sent = (
+            replica.name,
+            replica.unit.name,
+            replica.node,
+            replica.sent,
+            replica.deadline,
+            address,
+        )
+        outcome = replica.state.value, to_json(replica.outputs), replica.error
+        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?)", sent + outcome)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def plans(self) -> list[JobPlan]:
+        return [pickle.loads(plan) for (plan,) in self._database.execute("SELECT plan FROM plan")]
+
+    def jobs(self) -> Iterator[tuple[int, float, bool]]:
+        """Each job's id, when it was submitted, and whether it has ended."""
+        for job, submitted, ended in self._database.execute("SELECT * FROM job ORDER BY id"):
+            yield job, submitted, bool(ended)
+
+    def units(
+        self, plans: Mapping[int, JobPlan], rules: Callable[[JobPlan, Stage], Rules]
+    ) -> Iterator[WorkUnit]:
+        """Each unit with its replicas, oldest first."""
+        replicas: dict[str, list[tuple[Any, ...]]] = {}
+        for row in self._database.execute("SELECT * FROM replica ORDER BY deadline, name"):
+            replicas.setdefault(row[1], []).append(row)
+        rows = self._database.execute(
+            "SELECT * FROM unit ORDER BY serial, piece, repeat"
+        ).fetchall()
+        for key, *serial, job, stage_id, position, work, canonical in rows:
+            stage = plans[job].stage_by_id[stage_id]
+            unit = WorkUnit(
+                Serial(*serial), job, stage, position, rules(plans[job], stage), _work(work)
+            )
+            for name, _, node, *times, address, state, outputs, error in replicas.get(key, []):
+                replica = unit.replicas[node] = Replica(name, unit, node, *times)
+                replica.holder = Peer(node, address) if address else None
+                replica.state, replica.error = State(state), error
+                replica.outputs = tuple(File(*file) for file in from_json(outputs))
+                replica.digest = digest(replica.outputs)
+            unit.canonical = unit.replicas.get(canonical)
+            yield unit
+
+
+def _work(stored: bytes) -> Work:
+    file, load = from_json(stored)
+    return Work(file and File(*file), load and CpuLoad(tuple(map(tuple, load[0])), *load[1:]))

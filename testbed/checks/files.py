@@ -1,0 +1,109 @@
+"""Checks on a finished run."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from itertools import zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from testbed.checks.history import Check
+from testbed.mapreduce.program import build_program, run_program, stderr_of
+from testbed.mapreduce.shuffle import partition
+from testbed.samples import Series
+from testbed.workload import RealJob
+
+OUTPUT = "output_equals_sequential_run"
+_PILE_BYTES, _MOST_PILES = 20_000_000, 200
+
+
+def output_is_right(job: RealJob, parts: list[Path]) -> Check:
+    name = OUTPUT
+    settings = job.settings
+    # It does the work of all the tasks, so it has the time of them all.
+    seconds = settings.time_limit * (settings.maps + settings.reduces)
+    package = job.package._replace(time_limit=seconds)
+    with TemporaryDirectory(dir=job.text.parent) as temporary:
+        folder = Path(temporary)
+        program, reference = folder / "program", folder / "out_0"
+        program.write_bytes(build_program(package, "reference", reduces=settings.reduces))
+        (folder / "in_0").hardlink_to(job.text)
+        if run_program(program, folder) or not reference.exists():
+            return Check(name, False, f"the sequential run failed:\n{stderr_of(folder)}")
+        lines = 0
+        size = max(reference.stat().st_size, sum(part.stat().st_size for part in parts))
+        piles = min(_MOST_PILES, 1 + size // _PILE_BYTES)
+        expected = _in_order([reference], piles, folder / "expected")
+        for wanted, found in zip_longest(expected, _in_order(parts, piles, folder / "found")):
+            if wanted != found and not (
+                wanted and found and _equal_but_for_rounding(wanted, found)
+            ):
+                break
+            lines += 1  # noqa: SIM113
+        else:
+            return Check(name, True, f"all {lines:,} lines match a sequential run")
+        printed = stderr_of(folder)[-1000:]
+    detail = (
+        f"expected {_shown(wanted)} and found {_shown(found)}. Nodes lie, or the job's "
+        "output changes from run to run, or with its splits or its combiner."
+    )
+    return Check(name, False, f"{detail} It printed:\n{printed}" if printed else detail)
+
+
+def links_carried_the_files(
+    files_sent: Counter[str], files_received: Counter[str], series: Mapping[str, Series]
+) -> Check:
+    """A file that went any other way than over the shaped links shows here. Sizes are by node."""
+    name, payload, carried = "links_carried_the_files", 0, 0
+    for node, samples in series.items():
+        sent, received = int(samples.sent_bytes[-1]), int(samples.received_bytes[-1])
+        for verb, files, link in (
+            ("sent", files_sent[node], sent),
+            ("received", files_received[node], received),
+        ):
+            if link < files:
+                detail = f"{node} {verb} {files:,} bytes of files, but its link counted {link:,}"
+                return Check(name, False, detail)
+        payload, carried = payload + files_sent[node], carried + sent
+    return Check(name, True, f"links counted {carried:,} bytes for {payload:,} bytes of files")
+
+
+def _shown(line: bytes | None) -> str:
+    return repr(line[:-1][:100].decode(errors="replace")) if line else "no line"
+
+
+def _in_order(paths: list[Path], piles: int, folder: Path) -> Iterator[bytes]:
+    """Lines in an order that depends on them alone. Only one pile is in memory at a time."""
+    folder.mkdir()
+    names = [folder / str(number) for number in range(piles)]
+    with ExitStack() as stack:
+        files = [stack.enter_context(name.open("wb")) for name in names]
+        for path in paths:
+            with path.open("rb") as lines:
+                for line in lines:
+                    files[partition(line.partition(b"\t")[0], piles)].write(line)
+    for name in names:
+        with name.open("rb") as lines:
+            pile = sorted(lines)
+        yield from pile
+
+
+def _equal_but_for_rounding(wanted: bytes, found: bytes) -> bool:
+    """A combiner adds floating-point numbers in another order, which changes their last digits."""
+    (key, _, value), (found_key, _, found_value) = wanted.partition(b"\t"), found.partition(b"\t")
+    try:
+        return key == found_key and _close(json.loads(value), json.loads(found_value))
+    except ValueError:
+        return False
+
+
+def _close(a: object, b: object) -> bool:
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_close, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_close(a[key], b[key]) for key in a)
+    return type(a) is type(b) and a == b

@@ -1,0 +1,120 @@
+"""Judges a run's history afterwards, trusting only what the events say happened."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from testbed import events
+from testbed.experiment import Experiment
+from testbed.scheduling.policy import HOUSEKEEPING
+
+
+class Check(NamedTuple):
+    name: str
+    passed: bool
+    detail: str
+
+
+class _Vote(NamedTuple):
+    digest: str
+    node: str
+    task: str
+
+
+class _Acceptance(NamedTuple):
+    unit: str
+    stage: str
+    voters: int
+    is_lie: bool
+
+
+def _check(name: str, breaches: list[str], otherwise: str) -> Check:
+    more = f", and {len(breaches) - 1:,} more" if breaches[1:] else ""
+    return Check(name, not breaches, f"{breaches[0]}{more}" if breaches else otherwise)
+
+
+class Audit:
+    def __init__(self) -> None:
+        self._fired: set[int] = set()
+        self._votes: defaultdict[str, list[_Vote]] = defaultdict(list)  # by unit
+        self._accepted: list[_Acceptance] = []
+        self._created: Counter[str] = Counter()
+        self._open: defaultdict[int, set[str]] = defaultdict(set)  # by job: units not yet valid
+        self._open_maps: defaultdict[int, set[str]] = defaultdict(set)
+        self._uploaded: Counter[str] = Counter()
+        self._claimed: dict[str, int] = {}
+        self._lies: dict[str, str] = {}  # by task, its digest
+        self._early: list[str] = []
+        self._unaccepted: list[str] = []
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.Downloaded():  # by far the commonest
+                pass
+            case events.TaskReturned():
+                self._votes[event.unit].append(_Vote(event.digest, event.node, event.task))
+                self._claimed[event.task] = event.uploaded_bytes
+            case events.Uploaded():
+                self._uploaded[event.task] += event.bytes
+            case events.ComputeStarted(stage="reduce") if self._open_maps[event.job]:
+                self._early.append(f"{event.task} began before its job's maps were valid")
+            case events.UnitCreated():
+                self._created[event.unit] += 1
+                self._open[event.job].add(event.unit)
+                if event.stage == "map":
+                    self._open_maps[event.job].add(event.unit)
+            case events.UnitValidated() | events.MapCut():
+                self._open[event.job].discard(event.unit)
+                self._open_maps[event.job].discard(event.unit)
+                if isinstance(event, events.UnitValidated):
+                    self._accept(event)
+            case events.JobFinished():
+                still_open = sorted(self._open[event.job])
+                self._unaccepted += [f"{unit} was never accepted" for unit in still_open]
+            case events.ResultCorrupted():
+                self._lies[event.task] = event.digest
+            case events.FaultFired():
+                self._fired.add(event.fault)
+
+    def _accept(self, event: events.UnitValidated) -> None:
+        votes = [vote for vote in self._votes[event.unit] if vote.digest == event.digest]
+        is_lie = any(self._lies.get(vote.task) == vote.digest for vote in votes)
+        voters = len({vote.node for vote in votes})
+        self._accepted.append(_Acceptance(event.unit, event.stage, voters, is_lie))
+
+    def checks(self, experiment: Experiment) -> Iterator[Check]:
+        quorum, count = experiment.boinc.quorum, len(self._accepted)
+        short = [
+            f"{each.unit} was accepted from {each.voters} node(s)"
+            for each in self._accepted
+            if each.voters < (1 if each.stage in HOUSEKEEPING else quorum)
+        ]
+        yield _check("accepted_by_quorum", short, f"{count:,} units had a quorum of distinct nodes")
+        yield _check("reduces_waited_for_maps", self._early, "no reduce began early")
+        accepted = Counter(each.unit for each in self._accepted)
+        repeats = [
+            f"{unit} was {verb} {times} times"
+            for verb, counts in (("created", self._created), ("accepted", accepted))
+            for unit, times in counts.items()
+            if times > 1
+        ]
+        yield _check("accepted_once", repeats + self._unaccepted, "each unit was accepted once")
+        unsent = [
+            f"{task} reported {size:,} bytes and uploaded {self._uploaded[task]:,}"
+            for task, size in self._claimed.items()
+            if self._uploaded[task] < size
+        ]
+        yield _check("uploads_add_up", unsent, "every reported byte was uploaded")
+        if not experiment.faults:
+            return
+        lies = [
+            f"liars reached the quorum of {quorum} on {unit}, and their wrong result was accepted"
+            for unit in (each.unit for each in self._accepted if each.is_lie)
+        ]
+        yield _check("no_lie_accepted", lies, f"none of {len(self._lies):,} lies was accepted")
+        silent = [
+            f"fault {number} ({fault.kind}) never fired. Mark it `optional` if it need not"
+            for number, fault in enumerate(experiment.faults)
+            if number not in self._fired and not fault.optional
+        ]
+        yield _check("faults_fired", silent, f"{len(self._fired)} fault(s) fired")

@@ -1,0 +1,119 @@
+"""The child process that owns one emulated run, in a network namespace with no route out.
+
+It stops when its standard input closes, which is how the launcher both interrupts it and dies.
+Run as `python -m testbed.emulation.emulator RUN_ID LOCK_DESCRIPTOR`.
+"""
+
+import asyncio
+import ctypes
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from importlib import import_module
+
+import psutil
+from docker.errors import DockerException
+
+from testbed.application import run_application
+from testbed.emulation.cluster import EmulatedCluster
+from testbed.emulation.containers import remove_containers
+from testbed.emulation.launcher import RunSpec
+from testbed.emulation.ray.workers import start_fork_server
+from testbed.emulation.workspace import Workspace
+from testbed.errors import CannotEmulate
+from testbed.events import JobSubmitted, RunStopped, parse_event
+from testbed.faults.injector import FaultInjector
+from testbed.results.live import Tail
+
+_PR_SET_CHILD_SUBREAPER = 36
+# Of wall time: how soon an event is noticed if it may fire a fault, and otherwise.
+_FOLLOW_SECONDS, _IDLE_SECONDS = 0.01, 0.5
+_GRACE_SECONDS = 10  # for the server to notice the timeout itself
+
+
+def main(workspace: Workspace, lock: int) -> int:
+    os.set_inheritable(lock, False)
+    # Orphans stay our descendants, so all that the run started can be found.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    import_module("testbed.emulation.application")  # once, for all the workers to share
+    start_fork_server(workspace.path / "fork.sock", not_inherited=lock)
+    try:
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            threading.Thread(target=_interrupt_when_input_closes, daemon=True).start()
+            _emulate(workspace, pickle.loads(workspace.spec.read_bytes()))
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        traceback.print_exc()
+        expected = isinstance(error, CannotEmulate | DockerException | OSError)
+        workspace.refusal.write_text(str(error) if expected else f"the emulator failed: {error!r}")
+        return 1
+    finally:
+        _tear_down(workspace)
+    return 0
+
+
+def _emulate(workspace: Workspace, spec: RunSpec) -> None:
+    cluster = EmulatedCluster(workspace, spec)
+    cluster.build()
+    cluster.sampler.start(cluster.clock)
+    try:
+        cluster.clock.run(_play(cluster, spec))
+    except* CannotEmulate as refusals:
+        raise refusals.exceptions[0] from None
+    finally:
+        cluster.sampler.stop()
+
+
+async def _play(cluster: EmulatedCluster, spec: RunSpec) -> None:
+    experiment, events = spec.experiment, Tail(spec.folder.events)
+    application, injector = spec.application_on(cluster), FaultInjector(experiment, cluster)
+    playing = asyncio.create_task(run_application(application, injector, cluster.record))
+    last_moment, timeout = float("inf"), experiment.timeout
+    pause = (_FOLLOW_SECONDS if experiment.faults else _IDLE_SECONDS) / spec.pace.dilation
+    while not playing.done():
+        if cluster.error:
+            raise cluster.error
+        for event in map(parse_event, events.new_lines()):
+            injector.observe(event)
+            if timeout and isinstance(event, JobSubmitted):
+                last_moment = min(last_moment, event.time + timeout + _GRACE_SECONDS)
+        if cluster.clock.now() > last_moment:
+            cluster.record(RunStopped(f"The timeout of {timeout:g} s passed."))
+            await application.stop()
+            return
+        await asyncio.wait([playing], timeout=pause)
+    playing.result()
+
+
+def _interrupt_when_input_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def _tear_down(workspace: Workspace) -> None:
+    """Links need no removal: they go with their namespaces, which go with their processes."""
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        remove_containers(workspace.run_id)  # before waiting: a paused one's processes cannot die
+        psutil.wait_procs(descendants, timeout=1)
+    if workspace.is_abandoned():
+        workspace.remove()
+
+
+if __name__ == "__main__":
+    status = main(Workspace(sys.argv[1]), int(sys.argv[2]))
+    sys.stderr.flush()
+    os._exit(status)  # Ray's exit handlers would wait for the processes that were just ended

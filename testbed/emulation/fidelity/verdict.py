@@ -1,0 +1,100 @@
+"""Whether the machine keeps up with a run. See docs/fidelity.md."""
+
+from typing import NamedTuple
+
+from testbed.emulation.fidelity.dilation import Pace
+from testbed.events import MachineMeasured, MachineRecovered, MachineStrained, Record
+
+TOLERANCE = 0.05  # of time, of samples and of packets
+# Below these, a share says little.
+_LEAST_CPU_SECONDS, _LEAST_SAMPLES, _LEAST_PACKETS = 0.1, 5, 100
+_LEAST_SATURATED_SECONDS = 2
+_LEAST_MEMORY_BYTES, _MOST_SWAPPED_BYTES = 200_000_000, 20_000_000
+
+
+class Strain(NamedTuple):
+    """Totals since the nodes were ready, in experiment time."""
+
+    cpu_seconds: float
+    starved_cpu_seconds: float
+    samples: int
+    late_samples: int
+    packets: int  # in the delay line
+    late_packets: int
+    dropped_packets: int
+    least_free_bytes: int
+    swapped_bytes: int
+    seconds: float
+    saturated_seconds: float  # in which the machine, the server or a client had no CPU to spare
+    spare_cores: float  # that other programs left to the run in those seconds
+    late_tasks: int  # that could not keep their pace
+    worst_overrun: float  # of those: the CPU time that it took, over what it was allowed
+
+
+def reasons(strain: Strain, pace: Pace) -> dict[str, str]:
+    """Why the run is distorted and how to fix that, by kind. A faithful run has none."""
+    found = _overloads(strain)
+    overloaded = bool(found)
+    if strain.late_tasks:
+        found["pace"] = (
+            f"{strain.late_tasks:,} task(s) could not keep their pace, and took up to "
+            f"{strain.worst_overrun:.1f} times as long as they should."
+        )
+    if found:
+        dilation = pace.remedy(strain.spare_cores, strain.worst_overrun, overloaded)
+        found = {
+            kind: f"{why} Run it with `dilation: {dilation:g}`." for kind, why in found.items()
+        }
+    if strain.least_free_bytes < _LEAST_MEMORY_BYTES or strain.swapped_bytes > _MOST_SWAPPED_BYTES:
+        found["memory"] = (
+            f"Memory ran short: {strain.least_free_bytes / 1e6:,.0f} MB was left, and "
+            f"{strain.swapped_bytes / 1e6:,.0f} MB was read from swap. Use fewer nodes, or lower "
+            "`workload.memory`."
+        )
+    return found
+
+
+def _overloads(strain: Strain) -> dict[str, str]:
+    found, starved = {}, strain.starved_cpu_seconds
+    if share := _excess(starved, starved + strain.cpu_seconds, _LEAST_CPU_SECONDS):
+        found["cpu"] = (
+            f"Tasks waited for a core beyond their own limits, and lost {share:.0%} of their CPU "
+            "time."
+        )
+    if share := _excess(strain.saturated_seconds, strain.seconds, _LEAST_SATURATED_SECONDS):
+        found["saturation"] = (
+            f"For {share:.0%} of the run the machine, the server or a client had no CPU to spare, "
+            "which slows transfers."
+        )
+    if share := _excess(strain.late_samples, strain.samples, _LEAST_SAMPLES):
+        found["meter"] = f"{share:.0%} of samples were late."
+    share = _excess(strain.late_packets, strain.packets, _LEAST_PACKETS)
+    if share or strain.dropped_packets:
+        found["packets"] = (
+            f"The machine held back {strain.late_packets / (strain.packets or 1):.0%} of packets "
+            f"beyond their delay, and dropped {strain.dropped_packets:,}."
+        )
+    return found
+
+
+def _excess(part: float, whole: float, least: float) -> float:
+    return part / whole if part > max(least, TOLERANCE * whole) else 0.0
+
+
+class Verdict:
+    """Records each change in the verdict on the run so far, and at its end the measurements."""
+
+    def __init__(self, record: Record, pace: Pace) -> None:
+        self._record, self._pace = record, pace
+        self._standing: dict[str, str] = {}
+
+    def review(self, strain: Strain, final: bool) -> None:
+        found = reasons(strain, self._pace)
+        for kind in sorted(self._standing.keys() - found.keys()):
+            self._record(MachineRecovered(kind))
+        for kind, reason in found.items():
+            if final or kind not in self._standing:
+                self._record(MachineStrained(kind, reason))
+        self._standing = found
+        if final:
+            self._record(MachineMeasured(strain._asdict()))

@@ -1,0 +1,1 @@
+"""The links of an emulated run, built with Mininet."""

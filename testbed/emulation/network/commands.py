@@ -1,0 +1,73 @@
+"""Shell commands that set up a Mininet host and its links, and the check that they took.
+
+They hold our numbers only, never a user's text.
+"""
+
+import json
+from math import isclose
+from typing import Any
+
+from mininet.node import Host
+
+from testbed.errors import CannotEmulate
+from testbed.experiment.links import FRAME_BYTES, Link
+
+_BURST_SECONDS = 0.004  # enough to make up for a late timer
+_MOST_QUEUE_BYTES = 2**31  # tc takes 32 bits
+
+
+def is_impaired(link: Link) -> bool:
+    return bool(link.delay or link.loss)
+
+
+def rate_limit(device: str, link: Link, queue_bytes: int, parent: str = "root") -> list[str]:
+    if link.rate is None:
+        return []
+    burst = max(2 * FRAME_BYTES, round(link.rate / 8 * _BURST_SECONDS))
+    limits = f"rate {link.rate:.0f}bit burst {burst} limit {min(queue_bytes, _MOST_QUEUE_BYTES)}"
+    return [f"tc qdisc replace dev {device} {parent} handle 2: tbf {limits}"]
+
+
+def netem(device: str, link: Link) -> list[str]:
+    # With a rate, however high, netem keeps jittered packets in order.
+    delay = f"delay {link.delay * 1e6:.0f}us {link.jitter * 1e6:.0f}us rate 1000gbit"
+    loss = f"loss {link.loss * 100:f}%"
+    return [f"tc qdisc replace dev {device} root handle 1: netem limit 1000000 {delay} {loss}"]
+
+
+def verify(qdiscs: str, link: Link, with_netem: bool, where: str) -> None:
+    """Compare the output of `tc -json qdisc show` with what was asked for."""
+    options: dict[str, Any] = {each["kind"]: each["options"] for each in json.loads(qdiscs)}
+    settings = {"rate": (link.rate or 0, 8 * options.get("tbf", {}).get("rate", 0))}
+    if with_netem:
+        delay, loss = (options.get("netem", {}).get(key, {}) for key in ("delay", "loss-random"))
+        settings["delay"] = link.delay, delay.get("delay", 0)
+        settings["jitter"] = link.jitter, delay.get("jitter", 0)
+        settings["loss"] = link.loss, loss.get("loss", 0)
+    for name, (wanted, found) in settings.items():
+        step = 8 if name == "rate" else 2e-6  # the kernel keeps a rate in bytes
+        if not isclose(wanted, found, rel_tol=2e-3, abs_tol=step):
+            raise CannotEmulate(f"the {name} {where} was set to {wanted:g} and reads {found:g}")
+
+
+def up(*devices: str) -> list[str]:
+    return [f"link set {device} up" for device in devices]
+
+
+def neighbour(address: str, mac: str, device: str) -> list[str]:
+    return [
+        f"route replace {address}/32 dev {device}",
+        f"neighbour replace {address} lladdr {mac} dev {device} nud permanent",
+    ]
+
+
+def ip(*commands: str) -> list[str]:
+    return ["ip -batch - <<END", *commands, "END"]
+
+
+def run(host: Host, script: list[str]) -> str:
+    """Mininet's own `cmd` hides failures."""
+    output, errors, status = host.pexec(["sh", "-ec", "\n".join(script)])
+    if status:
+        raise CannotEmulate(f"could not build the network: {errors.strip()}")
+    return str(output)

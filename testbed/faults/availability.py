@@ -1,0 +1,40 @@
+"""When a node is online, as a sequence of intervals. `churn` is one source of them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from math import gamma, inf
+from random import Random
+from typing import NamedTuple
+
+from testbed.experiment.faults import Churn
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+
+
+Availability = Iterable[Interval]  # in order of time, and perhaps without end
+
+
+def churn(fault: Churn, random: Random, start: float) -> Iterator[Interval]:
+    """They do not depend on the run, so one seed gives every policy the same outages."""
+    shape = fault.shape or 1.0  # which makes it exponential
+
+    def draw(mean: float) -> float:
+        return random.weibullvariate(mean / gamma(1 + 1 / shape), shape)
+
+    while True:
+        yield Interval(start, end := start + draw(fault.uptime))
+        start = end + draw(fault.downtime)
+
+
+def outages(availability: Availability, within: Interval) -> Iterator[Interval]:
+    """The parts of `within` in which the node is offline."""
+    offline_since = within.start
+    for online in chain(availability, [Interval(inf, inf)]):
+        if offline_since >= within.end:
+            return
+        if online.start > offline_since:
+            yield Interval(offline_since, min(online.start, within.end))
+        offline_since = max(offline_since, online.end)

@@ -1,0 +1,160 @@
+"""Fires an experiment's faults at their moments, and undoes them. See docs/faults.md."""
+
+import asyncio
+from collections import defaultdict
+from math import inf
+
+from testbed.cluster import Cluster, Condition, Cut
+from testbed.events import Event, FaultEnded, FaultFired, NodeKilled, NodeLost, NodeRestarted
+from testbed.experiment import Experiment
+from testbed.experiment.faults import TRIGGER, Churn, Fault, Kill, Partition, Pause, When
+from testbed.experiment.topology import SERVER
+from testbed.faults.availability import Availability, Interval, churn, outages
+from testbed.faults.conditions import condition, cuts
+
+
+class FaultInjector:
+    def __init__(self, experiment: Experiment, cluster: Cluster) -> None:
+        self.gone: set[str] = set()  # the nodes that are out of reach for good
+        self.someone_is_gone = asyncio.Event()
+        self._experiment = experiment
+        self._cluster = cluster
+        self._nodes = {node.name: node for node in experiment.topology.everyone}
+        self._in_force: defaultdict[str, list[Fault]] = defaultdict(list)
+        self._applied = {name: Condition(node) for name, node in self._nodes.items()}
+        self._changing: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._cuts: dict[int, list[Cut]] = {}
+        self._awaited: defaultdict[str, list[_Trigger]] = defaultdict(list)  # by the event's name
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, NodeLost):
+            self._lose({event.node})
+        for trigger in self._awaited.get(event.name, ()) if self._awaited else ():
+            trigger.offer(event)
+
+    async def begin(self, group: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
+        """Start a task for each fault, and return once those that hold from the start do."""
+        tasks, from_the_start = [], []
+        for number, fault in enumerate(self._experiment.faults):
+            trigger, in_place = self._trigger(fault), asyncio.Event()
+            tasks.append(group.create_task(self._inject(number, fault, trigger, in_place)))
+            if not trigger:
+                from_the_start.append(in_place)
+        for in_place in from_the_start:
+            await in_place.wait()
+        return tasks
+
+    def _trigger(self, fault: Fault) -> "_Trigger | None":
+        if not fault.when and fault.at is None:
+            return None
+        when = fault.when or When(event="job_submitted")
+        nodes = self._experiment.topology.named(when.node) if when.node else None
+        self._awaited[when.event].append(trigger := _Trigger(when, nodes))
+        return trigger
+
+    async def _inject(
+        self, number: int, fault: Fault, trigger: "_Trigger | None", in_place: asyncio.Event
+    ) -> None:
+        culprit = getattr(await trigger.fired, "node", SERVER) if trigger else SERVER
+        if fault.at:
+            await asyncio.sleep(fault.at)
+
+        def members(name: str) -> list[str]:
+            return [culprit] if name == TRIGGER else self._experiment.topology.named(name)
+
+        nodes = [node for _, name in fault.targets() for node in members(name)]
+        self._cluster.record(FaultFired(number, fault.kind, nodes))
+        if isinstance(fault, Churn):
+            in_place.set()
+            await asyncio.gather(*(self._churn(number, fault, node) for node in nodes))
+        elif isinstance(fault, Partition):
+            sides = [frozenset(n for name in g for n in members(name)) for g in fault.groups or ()]
+            sides = sides or [frozenset(nodes), frozenset(self._nodes).difference(nodes)]
+            await self._cut(number, new := cuts(sides, fault.one_way))
+            await self._hold(fault, in_place, _cut_from_server(new))
+            await self._cut(number, [])
+        else:
+            await asyncio.gather(*(self._begin(fault, node) for node in nodes))
+            await self._hold(fault, in_place, set(nodes if isinstance(fault, Kill | Pause) else ()))
+            await asyncio.gather(*(self._end(fault, node) for node in nodes))
+        self._cluster.record(FaultEnded(number, fault.kind, nodes))
+
+    async def _hold(self, fault: Fault, in_place: asyncio.Event, out_of_reach: set[str]) -> None:
+        in_place.set()
+        if fault.lasts:
+            await asyncio.sleep(fault.lasts)
+            return
+        self._lose(out_of_reach)
+        await asyncio.Future()
+
+    def _lose(self, nodes: set[str]) -> None:
+        if nodes:
+            self.gone |= nodes
+            self.someone_is_gone.set()
+
+    async def _churn(self, number: int, fault: Churn, node: str) -> None:
+        start, random = (
+            asyncio.get_running_loop().time(),
+            self._experiment.random("fault", number, node),
+        )
+        lasting = Interval(start, start + (fault.lasts or inf))
+        await self._follow(fault, node, churn(fault, random, start), lasting)
+
+    async def _follow(
+        self, fault: Fault, node: str, availability: Availability, within: Interval
+    ) -> None:
+        """Keep the fault in force whenever the node should be offline."""
+        now = asyncio.get_running_loop().time
+        for outage in outages(availability, within):
+            await asyncio.sleep(outage.start - now())
+            await self._begin(fault, node)
+            await asyncio.sleep(outage.end - now())
+            await self._end(fault, node)
+        if within.end > now():
+            await asyncio.sleep(within.end - now())
+
+    async def _begin(self, fault: Fault, node: str) -> None:
+        self._in_force[node].append(fault)
+        await self._apply(node, wipe=isinstance(fault, Kill | Churn) and fault.disk == "lost")
+
+    async def _end(self, fault: Fault, node: str) -> None:
+        self._in_force[node].remove(fault)
+        await self._apply(node, wipe=False)
+
+    async def _apply(self, node: str, wipe: bool) -> None:
+        async with self._changing[node]:
+            before, after = self._applied[node], condition(self._nodes[node], self._in_force[node])
+            if before != after:
+                await self._cluster.change(before, after)
+                self._applied[node] = after
+            if before.alive != after.alive:
+                self._cluster.record(NodeRestarted(node) if after.alive else NodeKilled(node))
+            if wipe and node != SERVER:  # as `trigger` it can be named
+                self._cluster.wipe(node)
+
+    async def _cut(self, number: int, new: list[Cut]) -> None:
+        self._cuts[number] = new
+        async with self._changing[None]:
+            await self._cluster.partition([cut for each in self._cuts.values() for cut in each])
+
+
+class _Trigger:
+    def __init__(self, when: When, nodes: list[str] | None) -> None:
+        self.fired = asyncio.Future[Event]()
+        self._nodes, self._left = nodes, when.nth
+        self._units = when.unit and (when.unit, f"job0-{when.unit}")
+
+    def offer(self, event: Event) -> None:
+        if self._nodes is not None and getattr(event, "node", None) not in self._nodes:
+            return
+        if self._units and getattr(event, "unit", None) not in self._units:
+            return
+        self._left -= 1
+        if not self._left and not self.fired.done():
+            self.fired.set_result(event)
+
+
+def _cut_from_server(new: list[Cut]) -> set[str]:
+    """TCP needs both ways, so one is enough."""
+    sides = [pair for cut in new for pair in (cut, cut[::-1])]
+    return {node for near, far in sides if SERVER in near for node in far}

@@ -1,0 +1,83 @@
+"""A job's input: joined or generated as plain text, and cut into splits between lines.
+
+Plain text is UTF-8 with no byte-order mark, in which every line ends in LF.
+"""
+
+import gzip
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import accumulate, count, islice, product
+from pathlib import Path
+from random import Random
+
+from testbed.errors import BadInput
+
+_BLOCK = 1 << 20
+
+
+def join(inputs: Sequence[Path], encoding: str, text: Path) -> None:
+    with text.open("wb") as output:
+        for path in inputs:
+            output.writelines(_plain(path, encoding))
+
+
+def _plain(path: Path, encoding: str) -> Iterator[bytes]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            block, last = file.read(_BLOCK).removeprefix("\ufeff"), "\n"
+            while block:
+                yield block.encode()
+                block, last = file.read(_BLOCK), block[-1]
+            if last != "\n":
+                yield b"\n"
+    except UnicodeError:
+        raise BadInput(
+            f"{path}: not {encoding.upper()} text. If it is text, give its encoding as "
+            "`workload.encoding`, such as cp1252 or utf-16."
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadInput(f"{path}: not a whole gzip file ({error}). Compress it again.") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}. Make it readable.") from None
+
+
+def split(texts: Sequence[Path], pieces: Sequence[Path]) -> None:
+    """Spread the lines of plain texts, in order, over `pieces`. Some may be left empty."""
+    total, written = sum(path.stat().st_size for path in texts), 0
+    with closing(_whole_lines(texts)) as reader:
+        next(reader)
+        for number, piece in enumerate(pieces, start=1):
+            end = total * number // len(pieces)
+            with piece.open("wb") as file:
+                while written < end:
+                    written += file.write(reader.send(min(end - written, _BLOCK)))
+
+
+def _whole_lines(texts: Sequence[Path]) -> Generator[bytes, int, None]:
+    """Answers each size sent to it with about that much text, up to a line's end."""
+    wanted = yield b""
+    for path in texts:
+        with path.open("rb") as file:
+            while block := file.read(wanted - 1) + file.readline():
+                wanted = yield block
+
+
+_SYLLABLES = [consonant + vowel for consonant in "bdklmnrst" for vowel in "aeiou"]
+_VOCABULARY_SIZE = 30_000
+_WORDS_A_LINE = 12
+_WORDS_A_BLOCK = 2_000 * _WORDS_A_LINE
+
+
+def generate_text(path: Path, size: int, random: Random) -> None:
+    """Exactly `size` bytes of made-up prose, with word frequencies after Zipf's law."""
+    # As in a real language, the commonest words are the shortest.
+    spellings = ("".join(parts) for n in count(1) for parts in product(_SYLLABLES, repeat=n))
+    vocabulary = [f"{word}n" for word in islice(spellings, _VOCABULARY_SIZE)]
+    weights = list(accumulate(1 / rank for rank in range(1, _VOCABULARY_SIZE + 1)))
+    with path.open("wb") as file:
+        while (missing := size - file.tell()) > 0:
+            words = iter(random.choices(vocabulary, cum_weights=weights, k=_WORDS_A_BLOCK))
+            lines = map(" ".join, zip(*[words] * _WORDS_A_LINE, strict=True))
+            file.write("\n".join(lines).encode()[: missing - 1] + b"\n")

@@ -1,1 +1,0 @@
-"""A live view of a run's record, for Prometheus. See docs/metrics.md."""

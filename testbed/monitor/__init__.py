@@ -1,1 +1,0 @@
-"""Prometheus and Grafana, set up for the testbed. See docs/monitoring.md."""

@@ -1,0 +1,198 @@
+"""Every metric, worked out from what has been read of the record. See docs/metrics.md."""
+
+import os
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from testbed.boinc.server.workunit import State
+from testbed.experiment.topology import Node
+from testbed.faults.conditions import condition
+from testbed.monitoring.watch import Watch
+from testbed.power import equations
+
+LABELLED_CLIENTS = 250  # all that can be emulated; a larger simulation's totals count the rest too
+_STAGES = ("map", "reduce")
+_STATUSES = ("running", "succeeded", "failed", "interrupted")
+_STRAINS = ("cpu", "saturation", "meter", "packets", "memory", "pace")
+
+
+class Family(NamedTuple):
+    name: str
+    help: str
+    labels: str
+    values: Mapping[Any, float]  # by the labels' values
+
+
+def families(watch: Watch, run: str) -> Iterator[Metric]:
+    lasting = chain(_run(watch), _work(watch), _traffic(watch), _energy(watch))
+    # What describes a moment ends with the run, or graphs and alerts would hold its last value.
+    momentary = chain(_conditions(watch), _power(watch)) if watch.status == "running" else ()
+    for name, help, labels, values in chain(lasting, momentary):
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"testbed_{name}", help, labels=["run", *labels.split()])
+        for label_values, value in values.items():
+            family.add_metric([run, *label_values], value)
+        yield family
+
+
+def _total(name: str, help: str, value: float) -> Family:
+    return Family(f"{name}_total", help, "", {(): value})
+
+
+def _labelled(watch: Watch) -> tuple[Node, ...]:
+    """The server, then the clients that have series of their own."""
+    return watch.run.experiment.topology.everyone[: 1 + LABELLED_CLIENTS]
+
+
+def _fault_labels(watch: Watch) -> list[tuple[str, str, str]]:
+    faults = enumerate(watch.run.experiment.faults)
+    return [(str(number), fault.kind, fault.node or "") for number, fault in faults]
+
+
+def _run(watch: Watch) -> Iterator[Family]:
+    tally, folder = watch.run.tally, os.fsencode(watch.folder.path).decode(errors="replace")
+    yield Family(
+        "run_info",
+        "Always 1.",
+        "name mode folder",
+        {(watch.run.experiment.name, watch.mode, folder): 1},
+    )
+    yield Family(
+        "run_status",
+        "1 for the run's status, and 0 for the others.",
+        "status",
+        {(status,): status == watch.status for status in _STATUSES},
+    )
+    yield _total("run_seconds", "The run's own clock, in experiment time.", watch.clock)
+    yield Family(
+        "run_dilation", "Wall seconds in one second of experiment time.", "", {(): watch.dilation}
+    )
+    yield Family(
+        "faults_fired_total",
+        "1 once the fault has fired.",
+        "fault kind node",
+        {labels: n in tally.fired for n, labels in enumerate(_fault_labels(watch))},
+    )
+    yield Family(
+        "machine_strained",
+        "1 while an emulated run is, so far, distorted in this way.",
+        "kind",
+        {(kind,): kind in tally.strains for kind in (*_STRAINS, *tally.strains)},
+    )
+
+
+def _work(watch: Watch) -> Iterator[Family]:
+    tally, counts, units = watch.run.tally, watch.run.tally.task_counts, {}
+    for stage in _STAGES:
+        validated = sum(job.validated[stage] for job in tally.jobs.values())
+        units[stage, "open"] = sum(job.units[stage] for job in tally.jobs.values()) - validated
+        units[stage, "validated"] = validated
+    yield Family("jobs", "Jobs, by state.", "state", {(s,): n for s, n in watch.job_states.items()})
+    yield Family("work_units", "Work units, by stage and state.", "stage state", units)
+    yield Family(
+        "tasks",
+        "Replicas, by stage and state.",
+        "stage state",
+        {(s, state): counts[s, state] for s in _STAGES for state in ("unsent", *State)},
+    )
+
+
+def _traffic(watch: Watch) -> Iterator[Family]:
+    moved, cpu, links = watch.run.tally.bytes, {}, {}
+    for node in _labelled(watch):
+        sample = watch.latest.get(node.name)
+        cpu[(node.name,)] = sample.cpu_seconds if sample else 0
+        links[node.name, "up"] = sample.sent_bytes if sample else 0
+        links[node.name, "down"] = sample.received_bytes if sample else 0
+    yield Family("node_cpu_seconds_total", "Real CPU time used by the node's tasks.", "node", cpu)
+    yield Family(
+        "link_bytes_total",
+        "Bytes on the node's link, headers included: up is sent, down is received.",
+        "node direction",
+        links,
+    )
+    yield Family(
+        "downloaded_bytes_total",
+        "Files that clients have fetched, by where they came from.",
+        "source",
+        {(source,): moved[source] for source in ("server", "peer", "local")},
+    )
+    yield _total("uploaded_bytes", "Files that clients have sent to the server.", moved["upload"])
+
+
+def _energy(watch: Watch) -> Iterator[Family]:
+    joules = watch.joules
+    yield _total(
+        "metered_seconds", "The time that the joule counters cover.", watch.metered_seconds
+    )
+    yield _total(
+        "energy_joules",
+        "Modelled energy of the stacked nodes, with their stacks' loss.",
+        joules["servers"] + joules["stack_loss"],
+    )
+    for name, help, value in (
+        ("unstacked_energy", "Modelled energy of the nodes in no stack.", joules["unstacked"]),
+        ("stack_loss", "Modelled loss of all the series stacks.", joules["stack_loss"]),
+        ("conventional_loss", "The same nodes' loss if unstacked.", joules["conventional_loss"]),
+    ):
+        yield _total(f"{name}_joules", help, value)
+
+
+def _conditions(watch: Watch) -> Iterator[Family]:
+    run, limits = watch.run, {}
+    for built in _labelled(watch):
+        faults = [run.experiment.faults[n] for n, hit in run.in_force.items() if built.name in hit]
+        node = condition(built, faults).node
+        for direction, link in ("up", node.up), ("down", node.down):
+            if link.rate:
+                limits[node.name, direction] = link.rate / 8
+    yield Family(
+        "link_limit_bytes_per_second",
+        "The link's present rate limit, if it has one.",
+        "node direction",
+        limits,
+    )
+    yield Family(
+        "node_up",
+        "0 while the node is killed or has died, and otherwise 1.",
+        "node",
+        {(node.name,): node.name not in run.down for node in _labelled(watch)},
+    )
+    yield Family(
+        "fault_active",
+        "1 while the fault is in force.",
+        "fault kind node",
+        {labels: n in run.in_force for n, labels in enumerate(_fault_labels(watch))},
+    )
+
+
+def _power(watch: Watch) -> Iterator[Family]:
+    model = watch.run.experiment.power
+    currents = watch.currents([node.name for node in _labelled(watch)[1:]])
+    yield Family(
+        "node_current_amperes",
+        "Modelled current over the meter's last window.",
+        "node",
+        {(node,): amperes for node, amperes in currents.items()},
+    )
+    stacks = {
+        (str(number),): np.array([currents[node] for node in nodes])
+        for number, nodes in enumerate(model.stacks(list(currents)), start=1)
+    }
+    yield Family(
+        "stack_imbalance_amperes",
+        "The stack's highest current less its lowest.",
+        "stack",
+        {stack: float(np.ptp(amperes)) for stack, amperes in stacks.items()},
+    )
+    for name, help, loss in (
+        ("stack_loss", "Modelled loss of the series stack.", equations.stack_loss),
+        ("conventional_loss", "The same nodes' loss if unstacked.", equations.conventional_loss),
+    ):
+        losses = {stack: float(loss(amperes, model)) for stack, amperes in stacks.items()}
+        yield Family(f"{name}_watts", help, "stack", losses)

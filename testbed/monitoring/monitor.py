@@ -1,0 +1,90 @@
+"""Runs the relay, Prometheus and Grafana until interrupted."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NoReturn
+
+from testbed.bundled import ROOT
+from testbed.errors import BadInput, CannotEmulate
+from testbed.monitoring import grafana, sockets
+from testbed.monitoring.endpoint import serving
+from testbed.monitoring.programs import LOOPBACK, answers, require_free, started
+from testbed.monitoring.relay import Relay
+
+# As the files of monitoring/ have them.
+_RUN_ADDRESS, _PROMETHEUS_ADDRESS = f"{LOOPBACK}:9464", f"{LOOPBACK}:9090"
+_DRAIN_SECONDS = 3
+
+
+def monitor(port: int, grafana_port: int, say: Callable[[str], None]) -> NoReturn:
+    if not sockets.AVAILABLE:
+        fix = f"Give your own Prometheus the files in {ROOT / 'monitoring'}."
+        raise CannotEmulate(f"the monitor needs Linux. {fix}")
+    require_free(port, "--port")
+    if not shutil.which("prometheus"):
+        fix = "Run `make setup`, or: apt-get install --no-install-recommends prometheus"
+        raise CannotEmulate(f"Prometheus is not installed. {fix}")
+    try:
+        image, no_grafana = grafana.find_image(), ""
+    except grafana.NoGrafana as reason:
+        image, no_grafana = "", str(reason)
+    if image:
+        require_free(grafana_port, "--grafana-port")
+        if grafana_port == port:
+            raise BadInput(f"port {port} is for Prometheus. Give another --grafana-port.")
+
+    with ExitStack() as stack:
+        relay = Relay()
+        stack.enter_context(sockets.listening("monitor", relay.take_last_values))
+        home = _prepare_home(port, stack.enter_context(serving(0, relay.scrape)))
+        say("Starting Prometheus…")
+        prometheus = stack.enter_context(started(_command(port, home), home / "prometheus.log"))
+        if not prometheus.comes_up(relay.scraped.is_set):
+            raise CannotEmulate(f"Prometheus did not start. {prometheus.last_words()}")
+        stack.callback(relay.drain, _DRAIN_SECONDS)
+        say(f"Prometheus is at http://{LOOPBACK}:{port} and keeps its data in {home / 'data'}")
+        if image:
+            say("Starting Grafana…")
+            command = grafana.command(image, grafana_port, home / "settings" / "grafana")
+            container = stack.enter_context(started(command, home / "grafana.log"))
+            if not container.comes_up(lambda: answers(grafana_port)):
+                no_grafana = f"it did not start. {container.last_words()}"
+        where = f"Grafana is at http://{LOOPBACK}:{grafana_port}"
+        say(f"No Grafana: {no_grafana}" if no_grafana else where)
+        say("Watching every run on this machine. Ctrl-C stops.")
+        prometheus.process.wait()
+        raise CannotEmulate(f"Prometheus stopped. {prometheus.last_words()}")
+
+
+def _command(port: int, home: Path) -> list[str]:
+    return [
+        "prometheus",
+        f"--config.file={home / 'settings' / 'prometheus.yml'}",
+        f"--storage.tsdb.path={home / 'data'}",
+        f"--web.listen-address={LOOPBACK}:{port}",
+    ]
+
+
+def _prepare_home(port: int, relay_port: int) -> Path:
+    """Each port has a folder of its own, since two servers cannot share their data."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").absolute()
+    home = state / "testbed" / f"monitor-{port}"
+    settings = home / "settings"
+    try:
+        shutil.rmtree(settings, ignore_errors=True)
+        shutil.copytree(ROOT / "monitoring", settings)
+        for path in settings, *settings.rglob("*"):  # Grafana reads them as a user of its own
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        _readdress(settings / "prometheus.yml", _RUN_ADDRESS, relay_port)
+        _readdress(settings / "grafana/datasources/testbed.yaml", _PROMETHEUS_ADDRESS, port)
+    except OSError as error:
+        fix = "Set XDG_STATE_HOME to a folder that you can write."
+        raise BadInput(f"{home}: {error.strerror or error}. {fix}") from None
+    return home
+
+
+def _readdress(file: Path, address: str, port: int) -> None:
+    file.write_text(file.read_text("utf-8").replace(address, f"{LOOPBACK}:{port}"), "utf-8")

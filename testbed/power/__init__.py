@@ -1,0 +1,1 @@
+"""The power model: current curves, conversion losses and meters. See docs/power.md."""

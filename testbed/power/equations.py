@@ -1,0 +1,34 @@
+"""From CPU use to current, and from current to GreenMap's conversion losses. All of it is a model.
+
+Currents are arrays whose first axis is the servers of one stack. Losses are worked out for each
+moment and only then averaged: equal mean currents do not make a balanced stack.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from testbed.experiment.power import Power
+from testbed.samples import Array
+
+# Power moved between two servers of a stack passes a virtual bus, and so more than one converter.
+VIRTUAL_BUS_FACTOR = 1.5
+
+
+def current(utilisation: ArrayLike, model: Power) -> Array:
+    loads, amperes = zip(*model.curve, strict=True)
+    return np.asarray(np.interp(np.asarray(utilisation, dtype=float), loads, amperes))
+
+
+def server_power(currents: Array, model: Power) -> Array:
+    return np.asarray(model.voltage * currents.sum(axis=0))
+
+
+def conventional_loss(currents: Array, model: Power) -> Array:
+    """The paper's equation 1, in its form: the share lost is taken of the servers' power."""
+    return (1 - model.conventional_efficiency) * server_power(currents, model)
+
+
+def stack_loss(currents: Array, model: Power) -> Array:
+    """The paper's equation 2, with absolute differences. As printed it always sums to zero."""
+    imbalance = np.abs(currents - currents.mean(axis=0)).sum(axis=0)
+    return np.asarray(VIRTUAL_BUS_FACTOR * (1 - model.stack_efficiency) * model.voltage * imbalance)

@@ -1,0 +1,124 @@
+"""One experiment from start to summary: stage it, run it in either world, and check the record."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from testbed.boinc.disk import Disk
+from testbed.emulation.machine import require_emulation, require_memory
+from testbed.errors import CannotEmulate
+from testbed.events import EventLog, RunStopped, read_events
+from testbed.experiment import Experiment
+from testbed.monitoring.exporter import exporting
+from testbed.monitoring.watch import Watch
+from testbed.results.conclusion import conclude_run
+from testbed.results.figures import Circumstances
+from testbed.results.folder import RunFolder, require_unused
+from testbed.results.summary import Summary
+from testbed.results.tally import RunState, Tally
+from testbed.simulation.application import SimulatedBoinc
+from testbed.simulation.forecast import forecast
+from testbed.simulation.simulator import simulation
+from testbed.workload import Staged, stage
+from testbed.workload.needs import memory_needed
+from testbed.workload.trial import start_seconds, try_jobs
+from testbed.workload.warnings import warnings_about
+
+
+class Observer:
+    """Hears how a run is going. This one ignores it."""
+
+    def note(self, text: str) -> None: ...
+    def progress(self, tally: Tally) -> None: ...
+
+
+class _Prepared(NamedTuple):
+    """A run in one of the two worlds, which has yet to begin."""
+
+    staged: Staged
+    server_disk: Path
+    circumstances: Circumstances
+    run: Callable[[RunFolder, Callable[[Tally], None]], RunState]
+
+
+def run(
+    experiment: Experiment,
+    *,
+    simulate: bool = False,
+    out: Path | None = None,
+    metrics_port: int | None = None,
+    observer: Observer | None = None,
+    origin: float | None = None,
+) -> tuple[RunFolder, Summary]:
+    """`origin` is the monotonic time from which an emulated run's clock counts."""
+    observer, origin = observer or Observer(), origin or time.monotonic()
+    if out:
+        require_unused(out)
+    with ExitStack() as stack:
+        world = _simulated(experiment) if simulate else _emulated(experiment, origin, observer)
+        staged, server_disk, circumstances, begin = stack.enter_context(world)
+        exporter = stack.enter_context(exporting(metrics_port if simulate else metrics_port or 0))
+        folder = RunFolder.create(experiment, out)
+        stack.callback(folder.hand_to_user)
+        mode, dilation = circumstances.mode, circumstances.dilation
+        exporter.follow(Watch(experiment, folder, mode, len(staged.plans), dilation))
+        if exporter.url:
+            observer.note(f"Metrics are at {exporter.url}")
+        for warning in warnings_about(experiment, staged, simulate):
+            observer.note(f"Warning: {warning}")
+        stop: BaseException | None = None
+        try:
+            state = begin(folder, observer.progress)
+        except (KeyboardInterrupt, CannotEmulate) as error:
+            stop, state = error, _stopped(folder, str(error) or "Interrupted.")
+        circumstances = circumstances._replace(interrupted=isinstance(stop, KeyboardInterrupt))
+        summary = conclude_run(experiment, staged, folder, server_disk, state, circumstances)
+        exporter.status = summary["status"]
+    if isinstance(stop, CannotEmulate):
+        stop.folder = folder.path
+        raise stop
+    return folder, summary
+
+
+@contextmanager
+def _simulated(experiment: Experiment) -> Iterator[_Prepared]:
+    with simulation(experiment) as world:
+        staged = stage(experiment, world.server_disk, emulated=False)
+        begin = partial(world.run, partial(SimulatedBoinc, staged))
+        yield _Prepared(staged, world.server_disk, Circumstances("simulated"), begin)
+
+
+@contextmanager
+def _emulated(experiment: Experiment, origin: float, observer: Observer) -> Iterator[_Prepared]:
+    require_emulation(experiment)
+    # Only now, since they need Linux and Docker.
+    from testbed.emulation.fidelity import dilation
+    from testbed.emulation.launcher import emulated_boinc, emulation
+
+    with emulation(experiment, origin) as world:
+        staged = stage(experiment, world.server_disk, emulated=True)
+        require_memory(memory_needed(experiment, staged))
+        start, trials = start_seconds(), try_jobs(staged, Disk(world.server_disk))
+        expected = forecast(experiment, staged, trials)
+        needs = dilation.needs_of(experiment, expected, trials, start)
+        pace = dilation.choose_pace(experiment, needs, dilation.spare_cores())
+        left = dilation.wall_seconds(experiment, expected, pace, start)
+        total = None if left is None else time.monotonic() - origin + left
+        observer.note(pace.announcement(total, is_guess=bool(staged.real.keys() - staged.paced)))
+        for warning in pace.warnings(experiment):
+            observer.note(f"Warning: {warning}")
+        begin = partial(world.run, pace, partial(emulated_boinc, staged.config))
+        circumstances = Circumstances("emulated", dilation=pace.dilation, origin=origin)
+        yield _Prepared(staged, world.server_disk, circumstances, begin)
+
+
+def _stopped(folder: RunFolder, cause: str) -> RunState:
+    state, event = RunState(read_events(folder.events)), RunStopped(cause)
+    log = EventLog(folder.events, lambda: state.tally.time)
+    log.record(event)
+    log.close()
+    state.add(event)
+    return state

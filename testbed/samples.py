@@ -1,0 +1,63 @@
+"""`samples.csv`: raw counters, a row a node and sample. Between rows a counter grows evenly."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+SAMPLE_SECONDS = 0.1  # on containers
+
+
+class Sample(NamedTuple):
+    time: float
+    node: str
+    cpu_seconds: float  # real CPU time of the node's tasks
+    container_cpu_seconds: float  # the same with Ray and the BOINC client
+    sent_bytes: int  # on its link, with headers
+    received_bytes: int
+
+
+class Series(NamedTuple):
+    """One node's samples."""
+
+    time: Array
+    cpu_seconds: Array
+    container_cpu_seconds: Array
+    sent_bytes: Array
+    received_bytes: Array
+
+
+class SampleLog:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("w", encoding="utf-8", newline="")
+        self._write = csv.writer(self._file, lineterminator="\n").writerow
+        self._write(Sample._fields)
+        self.flush, self.close = self._file.flush, self._file.close
+
+    def write(self, sample: Sample) -> None:
+        time, node, cpu, container, sent, received = sample
+        # A spreadsheet would take these for the start of a formula.
+        name = f"'{node}" if node[0] in "=+-@'" else node
+        self._write((f"{time:.6f}", name, f"{cpu:.6f}", f"{container:.6f}", sent, received))
+
+
+def parse_samples(lines: Iterable[str]) -> Iterator[Sample]:
+    for time, node, cpu, container, sent, received in csv.reader(lines):
+        if time != "time":
+            name = node.removeprefix("'")
+            yield Sample(float(time), name, float(cpu), float(container), int(sent), int(received))
+
+
+def read_series(path: Path) -> dict[str, Series]:
+    rows: defaultdict[str, list[float]] = defaultdict(list)
+    with path.open(encoding="utf-8", newline="") as lines:
+        for time, node, *counters in parse_samples(lines):
+            rows[node] += time, *counters
+    width = len(Series._fields)
+    return {node: Series(*np.reshape(flat, (-1, width)).T) for node, flat in rows.items()}

@@ -1,0 +1,195 @@
+"""Simulated nodes: their cores, their links, and the counters that the meter reads.
+
+A fault interrupts whatever uses the nodes that it touches. Each use then looks again: it goes
+on with what is left, waits for the way to open, or fails.
+"""
+
+import asyncio
+from functools import cache
+from math import inf, prod
+from typing import NamedTuple
+
+from testbed.boinc.world import CONNECT_SECONDS, Unreachable
+from testbed.cluster import Condition, Cut
+from testbed.experiment import Experiment
+from testbed.experiment.links import FRAME_BYTES, Link
+from testbed.experiment.topology import Node
+from testbed.samples import SAMPLE_SECONDS, Sample, SampleLog
+from testbed.simulation import tcp
+from testbed.simulation.sharing import Resource, Sharing
+
+# A client and a server spend this on an HTTP request, whatever its size.
+REQUEST_SECONDS = 0.002
+HTTP_HEADER_BYTES = 200
+# Transfers add a sample at most once in this share of the time so far, and ten times a second.
+SERVER_STEP, CLIENT_STEP = 0.01, 0.1
+
+
+class SimulatedNode:
+    def __init__(self, node: Node, cpu_scale: float) -> None:
+        self.built = node
+        self.present, self.alive, self.paused, self.behaviour = Condition(node)
+        self.deaths = 0
+        self.cores = Resource(node.cores * node.speed * cpu_scale)
+        self.up, self.down = Resource(_capacity(node.up)), Resource(_capacity(node.down))
+        self.sampled = self.next_sample = -inf
+        self.step = CLIENT_STEP if node.client else SERVER_STEP
+
+
+def _capacity(link: Link) -> float:
+    return link.rate / 8 if link.rate else inf
+
+
+class Way(NamedTuple):
+    """The trunks from one router to another."""
+
+    trunks: tuple[Resource, ...]
+    delay: float
+    arriving: float  # the share of packets that are not lost
+
+
+class SimulatedNodes:
+    def __init__(self, experiment: Experiment, samples: SampleLog) -> None:
+        self._scale = experiment.cpu_scale
+        self.named = {n.name: SimulatedNode(n, self._scale) for n in experiment.topology.everyone}
+        self._topology = topology = experiment.topology
+        self._trunks = {hop: Resource(_capacity(link)) for hop, link in topology.trunks.items()}
+        self._way = cache(self._find_way)
+        self._samples = samples
+        self._sharing = Sharing()
+        self._now = asyncio.get_running_loop().time
+        self._cuts: list[Cut] = []
+        self._changed = asyncio.Event()
+
+    def change(self, condition: Condition) -> None:
+        node = self.named[(present := condition.node).name]
+        self._interrupt(node, node.cores)
+        if node.alive and not condition.alive:
+            node.deaths += 1
+        node.present, node.alive, node.paused, node.behaviour = condition
+        node.cores.capacity = present.cores * present.speed * self._scale
+        node.up.capacity, node.down.capacity = _capacity(present.up), _capacity(present.down)
+
+    def partition(self, cuts: list[Cut]) -> None:
+        self._cuts = cuts
+        for name in sorted({name for cut in cuts for name in min(cut, key=len)}):
+            self._interrupt(self.named[name])
+        self._wake_waiters()
+
+    async def use_cpu(self, node: SimulatedNode, cpu_seconds: float, busy: float = 1.0) -> None:
+        """Use real CPU time, at up to `busy` of one of the node's cores as it was built."""
+        self.sample(node)
+        try:
+            while cpu_seconds:
+                while node.paused:
+                    await self._changed.wait()
+                self.sample(node)
+                core = Resource(min(node.present.speed, node.built.speed * busy) * self._scale)
+                cpu_seconds = await self._sharing.use((node.cores, core), cpu_seconds)
+        finally:
+            self.sample(node)
+
+    async def send(
+        self,
+        source: SimulatedNode,
+        target: SimulatedNode,
+        size: int,
+        round_trips: float,
+        stall: float | None = None,
+    ) -> None:
+        """Move an HTTP body. `round_trips` are those of its handshake and its requests."""
+        way = self._way(source.present.router, target.present.router)
+        round_trip = 2 * (source.present.up.delay + way.delay + target.present.down.delay)
+        wire: float = tcp.on_the_wire(size + HTTP_HEADER_BYTES)
+        waiting = round_trips * round_trip + REQUEST_SECONDS * max(0, round_trips - 1)
+        deaths = source.deaths + target.deaths
+        if round_trips >= 1 and self._is_cut(source, target):
+            await self._await_way(source, target, deaths, CONNECT_SECONDS)
+        if small := wire <= FRAME_BYTES:  # one packet is served at once, and takes no share
+            waiting += wire / source.up.capacity + wire / target.down.capacity
+        await asyncio.sleep(waiting)
+        began, left = self._now(), wire
+        while left:
+            if not self._is_open(source, target, deaths):
+                await self._await_way(source, target, deaths, stall)
+            if small:
+                source.up.finished += wire
+                target.down.finished += wire
+                return
+            self._sample_links(source, target, self._now())
+            left = await self._sharing.use(_path(source, way, target, wire), left)
+        target.up.finished += (acknowledgements := tcp.acknowledgements(wire))
+        source.down.finished += acknowledgements
+        self._sample_links(source, target, now := self._now())
+        # Charged last, when the rate that the window had to reach is known.
+        rate = wire / (now - began) if now > began else inf
+        if ramp := tcp.slow_start_seconds(wire, round_trip, rate):
+            await asyncio.sleep(ramp)
+
+    def sample_all(self) -> None:
+        for node in self.named.values():
+            self.sample(node, again=True)
+
+    def sample(self, node: SimulatedNode, again: bool = False) -> None:
+        if (now := self._now()) > node.sampled or again:
+            node.sampled, cpu = now, node.cores.carried(now)
+            node.next_sample = now + max(SAMPLE_SECONDS, node.step * now)
+            links = round(node.up.carried(now)), round(node.down.carried(now))
+            self._samples.write(Sample(now, node.present.name, cpu, cpu, *links))
+
+    def _find_way(self, source: str, target: str) -> Way:
+        hops = self._topology.hops(source, target)
+        links = [self._topology.trunks[hop] for hop in hops]
+        delay, arriving = sum(link.delay for link in links), prod(1 - link.loss for link in links)
+        return Way(tuple(self._trunks[hop] for hop in hops), delay, arriving)
+
+    def _sample_links(self, source: SimulatedNode, target: SimulatedNode, now: float) -> None:
+        if source.next_sample <= now:
+            self.sample(source)
+        if target.next_sample <= now:
+            self.sample(target)
+
+    def _interrupt(self, node: SimulatedNode, *more: Resource) -> None:
+        self.sample(node)
+        for resource in node.up, node.down, *more:
+            self._sharing.interrupt(resource)
+        self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    def _is_cut(self, a: SimulatedNode, b: SimulatedNode) -> bool:
+        """In either direction, since TCP needs both."""
+        if not self._cuts:
+            return False
+        ways = (a.present.name, b.present.name), (b.present.name, a.present.name)
+        return any(x in cut.senders and y in cut.receivers for cut in self._cuts for x, y in ways)
+
+    def _is_open(self, a: SimulatedNode, b: SimulatedNode, deaths: int) -> bool:
+        """`deaths` is their count when the connection began: it does not survive another."""
+        up = a.alive and b.alive and a.deaths + b.deaths == deaths
+        return up and not (a.paused or b.paused or self._is_cut(a, b))
+
+    async def _await_way(
+        self, a: SimulatedNode, b: SimulatedNode, deaths: int, patience: float | None
+    ) -> None:
+        try:
+            async with asyncio.timeout(patience):
+                while not self._is_open(a, b, deaths):
+                    died = not (a.alive and b.alive) or a.deaths + b.deaths != deaths
+                    if died and not self._is_cut(a, b):
+                        raise Unreachable("the connection was refused or reset")
+                    await self._changed.wait()
+        except TimeoutError:
+            raise Unreachable("no answer") from None
+
+
+def _path(
+    source: SimulatedNode, way: Way, target: SimulatedNode, wire_bytes: float
+) -> tuple[Resource, ...]:
+    out, back, links = source.present.up, target.present.down, (source.up, target.down, *way.trunks)
+    if loss := 1 - (1 - out.loss) * way.arriving * (1 - back.loss):
+        round_trip = 2 * (out.delay + way.delay + back.delay)
+        return *links, Resource(tcp.loss_limit(wire_bytes, round_trip, loss))
+    return links

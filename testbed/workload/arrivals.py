@@ -1,0 +1,156 @@
+"""Which jobs a workload submits, how large they are, and when."""
+
+from itertools import accumulate
+from math import ceil
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from testbed.errors import BadInput
+from testbed.experiment import Experiment
+from testbed.experiment.task_times import TaskTimes
+from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
+from testbed.tables import read_table
+
+MAX_TASKS = 500_000
+MAX_SHUFFLE_FILES = 4_000_000
+MAX_PHASES = 2_000_000  # each is a row of samples
+# The GreenMap paper's Table 1: how many jobs have each number of maps.
+TABLE_1_JOBS = {1: 25, 2: 9, 4: 6, 8: 4, 16: 3, 100: 3}
+BLOCK_BYTES = 32 << 20
+
+
+class Arrival(NamedTuple):
+    id: int
+    at: float  # seconds after the first
+    maps: int
+    reduces: int
+    settings: Job | Trace
+
+
+def arrivals(experiment: Experiment) -> list[Arrival]:
+    """In order of time. A job's id is its place in the list or the trace."""
+    workload = experiment.workload
+    if isinstance(workload, Trace):
+        found = (
+            _table_1(experiment, workload)
+            if workload.trace == TABLE_1
+            else _swim(experiment, workload)
+        )
+    elif isinstance(workload, JobList):
+        found = [
+            Arrival(n, job.at, job.maps, job.reduces, job) for n, job in enumerate(workload.jobs)
+        ]
+    else:
+        found = [Arrival(0, 0.0, workload.maps, workload.reduces, workload)]
+    _require_within_limits(experiment, found)
+    first = min(each.at for each in found)
+    return sorted((each._replace(at=each.at - first) for each in found), key=lambda each: each.at)
+
+
+def arrival_rate(experiment: Experiment, stream: list[Arrival]) -> float:
+    """Jobs a second: as the load implies for Table 1, and otherwise on average. 0 for one job."""
+    workload = experiment.workload
+    if isinstance(workload, Trace) and workload.trace == TABLE_1:
+        return _rate(experiment, workload, _table_1_sizes(workload))
+    return (len(stream) - 1) / stream[-1].at if stream[-1].at else 0.0
+
+
+def _rate(experiment: Experiment, trace: Trace, sizes: list[tuple[int, int]]) -> float:
+    """The rate at which jobs of these sizes keep the share `load` of all slots in use."""
+    task_times, replicas = TaskTimes(trace), experiment.boinc.replicas
+    a_map, a_reduce = (
+        task_times.seconds("map") * replicas.map,
+        task_times.seconds("reduce") * replicas.reduce,
+    )
+    work = fmean(maps * a_map + reduces * a_reduce for maps, reduces in sizes)
+    return (trace.load or 0) * sum(node.slots for node in experiment.topology.clients) / work
+
+
+def _table_1_sizes(trace: Trace) -> list[tuple[int, int]]:
+    maps = [size for size, jobs in TABLE_1_JOBS.items() for _ in range(jobs)]
+    return [(min(trace.cap, ceil(size * trace.scale)), trace.reduces or 0) for size in maps]
+
+
+def _table_1(experiment: Experiment, trace: Trace) -> list[Arrival]:
+    sizes, random = _table_1_sizes(trace), experiment.random("arrivals")
+    rate = _rate(experiment, trace, sizes)
+    order = [size for _ in range(trace.repeat) for size in random.sample(sizes, len(sizes))]
+    times = accumulate(random.expovariate(rate) for _ in order)
+    return [
+        Arrival(n, at, *size, trace) for n, (at, size) in enumerate(zip(times, order, strict=True))
+    ]
+
+
+def _swim(experiment: Experiment, trace: Trace) -> list[Arrival]:
+    def blocks(size: int) -> int:
+        return min(trace.cap, ceil(size * trace.scale / BLOCK_BYTES))
+
+    rows = read_swim(Path(trace.trace))
+    if len(rows) * trace.repeat > MAX_TASKS:
+        raise BadInput(f"the trace repeats to over {MAX_TASKS:,} jobs. Lower `workload.repeat`.")
+    sizes = [
+        (max(1, blocks(row.input)), blocks(row.shuffle) if trace.reduces is None else trace.reduces)
+        for row in rows
+    ]
+    span = max(row.submitted for row in rows) - min(row.submitted for row in rows)
+    period = span * len(rows) / max(1, len(rows) - 1)  # with a mean gap before it repeats
+    # A load stretches the trace's own times. Without one they shrink with the tasks.
+    stretch = TaskTimes(trace).scale
+    if trace.load and period:
+        stretch = len(rows) / _rate(experiment, trace, sizes) / period
+    timed = [
+        ((turn * period + row.submitted) * stretch, size)
+        for turn in range(trace.repeat)
+        for row, size in zip(rows, sizes, strict=True)
+    ]
+    return [Arrival(n, at, *size, trace) for n, (at, size) in enumerate(timed)]
+
+
+def _require_within_limits(experiment: Experiment, found: list[Arrival]) -> None:
+    replicas, tasks, phases, files = experiment.boinc.replicas, 0, 0, 0
+    for _, _, maps, reduces, settings in found:
+        model = settings.model
+        tasks += (count := maps * replicas.map + reduces * replicas.reduce)
+        phases += count * (max(len(model.map), len(model.reduce or ())) if model else 1)
+        if isinstance(settings, Job):  # a trace moves no data
+            files += maps * reduces * replicas.reduce
+    for count, limit, noun in (
+        (tasks, MAX_TASKS, "tasks"),
+        (phases, MAX_PHASES, "phases of tasks, each a sample"),
+        (files, MAX_SHUFFLE_FILES, "downloads of map outputs"),
+    ):
+        if count > limit:
+            raise BadInput(
+                f"workload: with its replicas it has {count:,} {noun}, and the limit is {limit:,}. "
+                "Use fewer jobs, maps, reduces or replicas."
+            )
+    if (warm_up := getattr(experiment.workload, "warm_up", 0)) >= len(found):
+        raise BadInput(
+            f"workload.warm_up: {warm_up} leaves none of the {len(found)} jobs. Lower it."
+        )
+
+
+_COLUMNS = "id", "submit time", "gap", "input bytes", "shuffle bytes", "output bytes"
+
+
+class SwimJob(NamedTuple):
+    submitted: float
+    input: int
+    shuffle: int
+
+
+def read_swim(path: Path) -> list[SwimJob]:
+    """A SWIM trace as published: a job a row, with no header. Later columns are ignored."""
+    table, jobs = read_table(path, first_number=1), []
+    for row in table.rows:
+        if len(row.cells) < len(_COLUMNS):
+            raise table.fault(row, f"{len(row.cells)} columns. SWIM has: {', '.join(_COLUMNS)}.")
+        numbers = [table.number(row, column, _COLUMNS[column]) for column in range(1, 6)]
+        if min(numbers) < 0:
+            name = _COLUMNS[1 + numbers.index(min(numbers))]
+            raise table.fault(row, f"the {name} is negative. Correct it.")
+        jobs.append(SwimJob(numbers[0], round(numbers[2]), round(numbers[3])))
+    if not jobs:
+        raise BadInput(f"{path}: holds no jobs. Each row has: {', '.join(_COLUMNS)}.")
+    return jobs

@@ -1,0 +1,78 @@
+"""A short trial of a run's tasks on this machine, to see how they compare with their cost."""
+
+import subprocess
+import sys
+from statistics import median
+from typing import NamedTuple
+
+from testbed.boinc.disk import Disk
+from testbed.boinc.plans import JobPlan
+from testbed.errors import JobCrashed
+from testbed.experiment.model import Cost
+from testbed.mapreduce.program import TASK_ENVIRONMENT, build_program
+from testbed.workload.costs import children_seconds, cost_of, sample_of, time_program
+from testbed.workload.plan import Staged
+
+_SAMPLE_SECONDS, _MOST_BYTES = 0.5, 2_000_000  # a trial task's input is cut to both
+_TIME_LIMIT_SECONDS = 10
+
+
+class Trial(NamedTuple):
+    slowness: float  # its CPU time here over its cost, in the stage where that is highest
+    partitions: tuple[float, ...]  # the size of each map output, for each byte of input
+    output: float  # the size of the job's output, for each byte of input
+
+
+def try_jobs(staged: Staged, disk: Disk) -> dict[int, Trial]:
+    """By the id of each real job. Those with the same programs share one trial."""
+    by_programs: dict[object, Trial | None] = {}
+    trials = {}
+    for plan in (plan for plan in staged.plans if plan.id in staged.real):
+        programs = tuple(stage.program for stage in plan.stages)
+        if plan.id in staged.paced and programs not in by_programs:
+            by_programs[programs] = _try(staged, plan, disk)
+        files = max(1, staged.real[plan.id].settings.reduces)
+        trials[plan.id] = by_programs.get(programs) or Trial(0, (1 / files,) * files, 0)
+    return trials
+
+
+def start_seconds() -> float:
+    """The CPU time in which a modelled task starts. It also tells how fast this machine is."""
+
+    def once() -> float:
+        before = children_seconds()
+        command = [sys.executable, "-c", "import runpy, testbed.mapreduce.cpuload"]
+        subprocess.run(command, env=TASK_ENVIRONMENT, cwd="/", check=True)
+        return children_seconds() - before
+
+    return median(once() for _ in range(5))
+
+
+def _try(staged: Staged, plan: JobPlan, disk: Disk) -> Trial | None:
+    job, program = staged.real[plan.id].settings, disk.folder / "trial-program"
+    package = staged.real[plan.id].package._replace(time_limit=_TIME_LIMIT_SECONDS)
+    cost, slowness = cost_of(job)[0], []
+
+    def run(stage: str, inputs: list[bytes], **options: int) -> list[bytes]:
+        program.write_bytes(build_program(package, stage, 0, None, memory=job.memory, **options))
+        seconds, outputs = time_program(program, inputs, strict=True)
+        slowness.append(seconds / max(1e-6, cost.seconds(stage, sum(map(len, inputs)))))
+        return outputs
+
+    sample = sample_of(plan, disk, _sample_size(cost, "map"))
+    try:
+        mapped = output = run("map", [sample], partitions=job.reduces, combine=job.combine)
+        if job.reduces:
+            largest = max(mapped, key=len)
+            copies = min(job.maps, 1 + _sample_size(cost, "reduce") // max(1, len(largest)))
+            output = run("reduce", [largest] * copies) * job.reduces
+    except JobCrashed:  # the run itself will say why
+        return None
+    size = max(1, len(sample))
+    reduced = sum(map(len, output)) / size / (job.maps if job.reduces else 1)
+    return Trial(max(slowness), tuple(len(each) / size for each in mapped), reduced)
+
+
+def _sample_size(cost: Cost, stage: str) -> int:
+    per_byte = cost.of_stage(stage)[1]
+    return round(min(_MOST_BYTES, _SAMPLE_SECONDS / per_byte)) if per_byte else _MOST_BYTES

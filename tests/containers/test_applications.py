@@ -1,0 +1,59 @@
+"""The cluster on containers, apart from what an experiment file can ask of it."""
+
+import subprocess
+import time
+from functools import partial
+
+import applications
+import pytest
+from helpers import REPOSITORY, experiment
+
+from testbed import events
+from testbed.emulation.fidelity.dilation import Needs, Pace
+from testbed.emulation.launcher import emulated_boinc, emulation
+from testbed.results.folder import RunFolder
+from testbed.results.live import Tail
+
+pytestmark = pytest.mark.containers
+
+UNDILATED = Pace(1, 1, Needs(1, 0.1, (0.25, 0.25), 0), 2)
+
+
+@pytest.fixture(autouse=True)
+def importable_applications(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{REPOSITORY}:{REPOSITORY / 'tests'}")
+
+
+def test_a_cluster_with_no_boinc_in_it_takes_faults(tmp_path):
+    faults = [{"kind": "partition", "node": "n-1"}, {"kind": "kill", "node": "n-3", "for": "1s"}]
+    loaded = experiment(3, faults=faults)
+    folder, seen, answers = RunFolder.create(loaded, tmp_path / "run"), [], {}
+    tail = Tail(folder.events)
+
+    def ping_once_the_killed_node_is_back(_):
+        seen.extend(map(events.parse_event, tail.new_lines()))
+        if not answers and any(isinstance(event, events.NodeRestarted) for event in seen):
+            nodes = {e.node: e for e in seen if isinstance(e, events.NodeStarted)}
+            ping = "nsenter", f"--net=/proc/{nodes['n-2'].pid}/ns/net", "ping", "-qc1", "-W2"
+            for name in "n-1", "n-3":
+                answers[name] = subprocess.run([*ping, nodes[name].address]).returncode == 0
+            (tmp_path / "stop").touch()
+
+    with emulation(loaded, time.monotonic()) as world:
+        idle = partial(applications.Idle, tmp_path / "stop")
+        state = world.run(UNDILATED, idle, folder, ping_once_the_killed_node_is_back)
+    assert answers == {"n-1": False, "n-3": True}
+    assert state.tally.fired.keys() == {0, 1}
+    assert not any(isinstance(event, events.NodeJoined | events.JobSubmitted) for event in seen)
+
+
+def test_a_job_is_submitted_during_the_run_and_reads_the_first_ones_output(tmp_path):
+    loaded = applications.count_then_total(tmp_path)
+    with emulation(loaded, time.monotonic()) as world:
+        disk, folder = world.server_disk, RunFolder.create(loaded, tmp_path / "run")
+        staged, second = applications.stage_with_the_second_held_back(loaded, disk, emulated=True)
+        boinc = partial(emulated_boinc, staged.config)
+        state = world.run(
+            UNDILATED, partial(applications.ThenAnother, boinc, second), folder, lambda _: None
+        )
+        applications.assert_the_second_read_the_first(state, disk)

@@ -1,0 +1,72 @@
+"""The Python API, as a notebook uses it."""
+
+import asyncio
+import gc
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from helpers import settings
+
+import testbed
+import testbed.bundled
+
+
+def test_a_run_inside_a_notebooks_event_loop(tmp_path):
+    async def cell():
+        loop = asyncio.get_running_loop()
+        result = testbed.run("greenmap-small", simulate=True, out=tmp_path / "run")
+        assert asyncio.get_running_loop() is loop
+        return result
+
+    result = asyncio.run(cell())
+    assert result.summary["status"] == "succeeded"
+    assert len(result.events("job_finished")) == 4
+    assert result.samples["rack-1"].cpu_seconds[-1] > 0
+    assert testbed.Result(str(tmp_path / "run")).experiment == testbed.load("greenmap-small")
+
+
+def test_settings_change_a_loaded_experiment_and_may_come_from_numpy():
+    first = testbed.load("demo", {"name": "😀 'a': b", "cpu_scale": 1e-2})
+    second = testbed.load(first, {"topology.nodes.home.count": np.int64(3)})
+    assert (second.name, second.cpu_scale, len(second.topology.clients)) == ("😀 'a': b", 0.01, 3)
+    with pytest.raises(testbed.BadInput, match="Did you mean 'quorum'"):
+        testbed.load(first, {"boinc.qourum": 1})
+
+
+def test_a_default_follows_the_key_that_it_comes_from():
+    loaded = testbed.load(settings([{"name": "n", "count": np.int64(2)}]))
+    assert testbed.load(loaded, {"topology.nodes.n.cores": 4}).topology.clients[0].slots == 4
+
+
+@pytest.mark.parametrize("name", testbed.bundled.EXPERIMENTS)
+def test_loading_a_loaded_experiment_changes_nothing(name):
+    assert testbed.load(testbed.load(name)) == testbed.load(name)
+
+
+def test_a_question_that_no_event_could_answer_is_an_error(tmp_path):
+    result = testbed.run("greenmap-small", simulate=True, out=tmp_path)
+    assert result.events("task_invalid", node="rack-1") == []
+    for name, fields, fix in (
+        ("task_invalidated", {}, "'task_invalid'"),
+        ("task_sent", {"nodes": "rack-1"}, "'node'"),
+        ("task_invalid", {"node": "rack"}, "'rack-"),
+    ):
+        with pytest.raises(testbed.BadInput, match=f"Did you mean {fix}"):
+            result.events(name, **fields)
+
+
+def own_state():
+    namespace = os.path.exists("/proc/self/ns") and os.readlink("/proc/self/ns/net")
+    threads = [each for each in threading.enumerate() if not each.daemon]
+    process = os.getcwd(), dict(os.environ), gc.get_threshold(), signal.getsignal(signal.SIGINT)
+    return namespace, threads, process
+
+
+@pytest.mark.parametrize("simulate", [True, pytest.param(False, marks=pytest.mark.containers)])
+def test_running_leaves_the_caller_as_it_was(tmp_path, simulate):
+    before = own_state()
+    assert testbed.run(settings(2), simulate=simulate, out=tmp_path / "run").output
+    assert own_state() == before

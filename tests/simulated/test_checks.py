@@ -1,0 +1,59 @@
+"""Each check, passing and failing."""
+
+import numpy as np
+import pytest
+from helpers import experiment
+
+from testbed import bundled
+from testbed.checks import files
+from testbed.results.tally import Tally
+from testbed.samples import Sample, SampleLog, Series, read_series
+from testbed.workload import RealJob
+from testbed.workload.job_package import pack
+
+
+def judge(tmp_path, job, text, output):
+    (tmp_path / "input").write_text(text)
+    (tmp_path / "part").write_text(output)
+    settings = experiment().workload.model_copy(update={"job": str(job)})
+    real = RealJob(settings, pack(settings)[0], tmp_path / "input")
+    return files.output_is_right(real, [tmp_path / "part"]).passed
+
+
+@pytest.mark.parametrize(
+    ("output", "right"),
+    [
+        ("b\t1\na\t2\n", True),
+        ("a\t2\nb\t2\n", False),
+        ("a\t2\n", False),
+        ("a\t2\nb\t1\nb\t1\n", False),
+        ("a\t2.0\nb\t1\n", False),
+    ],
+)
+@pytest.mark.parametrize("pile_bytes", [1, 10**6])
+def test_output_is_compared_with_a_sequential_run(tmp_path, monkeypatch, output, right, pile_bytes):
+    monkeypatch.setattr(files, "_PILE_BYTES", pile_bytes)
+    assert judge(tmp_path, bundled.JOBS["wordcount"], "a b a\n", output) is right
+
+
+def test_floats_may_differ_by_rounding_alone(tmp_path):
+    job = tmp_path / "total.py"
+    job.write_text("def map(x): yield 'k', float(x)\ndef reduce(k, xs): yield k, [sum(xs)]")
+    assert judge(tmp_path, job, "0.1\n0.2\n", "k\t[0.3]\n")
+    assert not judge(tmp_path, job, "0.1\n0.2\n", "k\t[0.3001]\n")
+
+
+@pytest.mark.parametrize(("counted", "right"), [(1050, True), (999, False)])
+def test_a_file_that_bypassed_the_links_is_noticed(counted, right):
+    tally = Tally([{"time": 1, "event": "uploaded", "node": "a", "task": "t", "bytes": 1000}])
+    series = {"a": Series(*np.array([[1], [0], [0], [counted], [0]]))}
+    assert files.links_carried_the_files(tally.sent, tally.received, series).passed is right
+
+
+@pytest.mark.parametrize("name", ["=1+1", "'quoted", 'a,"b"', "time", "nœud"])
+def test_a_name_stays_text_in_the_samples(tmp_path, name):
+    log = SampleLog(tmp_path / "samples.csv")
+    log.write(Sample(0, name, 0, 0, 0, 0))
+    log.close()
+    assert list(read_series(tmp_path / "samples.csv")) == [name]
+    assert ",=" not in (tmp_path / "samples.csv").read_text()

@@ -1,0 +1,113 @@
+"""The exporter, on records that are read while they grow."""
+
+import re
+import subprocess
+import threading
+from itertools import pairwise
+
+import pytest
+from helpers import REPOSITORY, experiment, simulate
+from monitored import MONITORING, ODD_NAME, get, require
+
+from testbed.events import EventLog, sort_events
+from testbed.monitoring.endpoint import as_text
+from testbed.monitoring.exporter import exporting
+from testbed.monitoring.metrics import LABELLED_CLIENTS, families
+from testbed.monitoring.watch import Watch
+from testbed.results.folder import RunFolder
+
+JOBS = {"jobs": [{"at": f"{n * 9}s", "maps": n + 1, "task_time": "12s"} for n in range(6)]}
+SETTINGS = {"workload": JOBS, "boinc": {"replicas": 1}}
+
+
+def scrape(watch, status="running"):
+    watch.read(status)
+    return {
+        (sample.name.removeprefix("testbed_"), *list(sample.labels.values())[1:]): sample.value
+        for family in families(watch, "a-run")
+        for sample in family.samples
+    }
+
+
+@pytest.fixture
+def blank(tmp_path):
+    loaded = experiment(4)
+    return Watch(loaded, RunFolder.create(loaded, tmp_path / "blank"), "emulated", jobs=1)
+
+
+@pytest.mark.parametrize("events_pace, samples_pace", [(1, 1), (3, 1), (1, 3)])
+def test_counters_read_as_the_record_grows_rise_to_the_summarys_figures(
+    tmp_path, events_pace, samples_pace
+):
+    result, loaded = simulate(tmp_path, 9, **SETTINGS), experiment(9, **SETTINGS)
+    whole, growing = RunFolder(result.folder), RunFolder.create(loaded, tmp_path / "growing")
+    watch, scrapes = Watch(loaded, growing, "simulated", jobs=6), []
+    for step in range(31):
+        for name, pace in ("events", events_pace), ("samples", samples_pace):
+            data = getattr(whole, name).read_bytes()
+            getattr(growing, name).write_bytes(data[: len(data) * step * pace // 30])
+        scrapes.append(scrape(watch))
+    scrapes.append(last := scrape(watch, "succeeded"))
+
+    for before, after in pairwise(scrapes):
+        assert all(after[key] >= before[key] for key in before if key[0].endswith("_total"))
+    assert 0 < scrapes[20]["energy_joules_total",] < last["energy_joules_total",]
+    power, seconds = result.summary["power"], result.summary["turnaround_seconds"]
+    assert last["metered_seconds_total",] == pytest.approx(seconds)
+    for name in "energy_joules", "unstacked_energy_joules":
+        assert last[f"{name}_total",] == pytest.approx(power[name], rel=0.002)
+    for name in "stack_loss", "conventional_loss":
+        joules = power[f"{name}_watts"] * seconds
+        assert last[f"{name}_joules_total",] == pytest.approx(joules, rel=0.02)
+    assert not any(key[0] == "node_current_amperes" for key in last)
+
+
+def test_promtool_accepts_the_output_and_the_manual_lists_every_metric(tmp_path):
+    require("promtool")
+    nodes = [{"name": ODD_NAME, "count": 4, "up": "1Mbit/s"}]
+    settings = {"name": ODD_NAME, "faults": [{"kind": "slow", "node": ODD_NAME}]}
+    folder = RunFolder(simulate(tmp_path, nodes, **settings).folder)
+    (watch := Watch(experiment(nodes, **settings), folder, "simulated", jobs=1)).read("running")
+    text = as_text(list(families(watch, "a-run")))
+    subprocess.run(["promtool", "check", "metrics"], input=text, check=True)
+
+    exported = set(re.findall(r"^testbed_\w+", text.decode(), re.MULTILINE))
+    manual = (REPOSITORY / "docs" / "metrics.md").read_text()
+    assert exported == set(re.findall(r"^\| `(testbed_\w+)", manual, re.MULTILINE))
+    assert exported > set(re.findall(r"testbed_\w+", (MONITORING / "alerts.yml").read_text()))
+
+
+def test_a_large_simulation_labels_only_so_many_nodes_and_meters_them_all(tmp_path):
+    result = simulate(tmp_path, 300, **SETTINGS)
+    watch = Watch(experiment(300, **SETTINGS), RunFolder(result.folder), "simulated", jobs=6)
+    metrics = scrape(watch)
+    assert sum(key[0] == "node_current_amperes" for key in metrics) == LABELLED_CLIENTS
+    energy = scrape(watch, "succeeded")["energy_joules_total",]
+    assert energy == pytest.approx(result.summary["power"]["energy_joules"], rel=0.002)
+
+
+def test_strains_and_lost_nodes_show_and_sorting_the_events_miscounts_nothing(blank):
+    log = EventLog(blank.folder.events, iter([9, 2, 3, 1]).__next__)
+    log.record("uploaded", node="n-1", task="a", bytes=100)
+    assert scrape(blank)["machine_strained", "cpu"] == 0
+    log.record("machine_strained", kind="cpu", reason="The cores were full.")
+    log.record("node_lost", node="n-2")
+    log.record("uploaded", node="n-1", task="b", bytes=5)
+    log.close()
+    sort_events(blank.folder.events)
+    metrics = scrape(blank)
+    assert metrics["uploaded_bytes_total",] == 105
+    assert (metrics["machine_strained", "cpu"], metrics["machine_strained", "meter"]) == (1, 0)
+    assert (metrics["node_up", "n-1"], metrics["node_up", "n-2"]) == (1, 0)
+
+
+def test_a_run_that_is_being_scraped_stays_for_one_more_scrape(blank):
+    scrapes = []
+    with exporting(0) as exporter:
+        exporter.follow(blank)
+        port = int(re.search(r":(\d+)/", exporter.url)[1])
+        get(port, "/metrics")
+        exporter.status = "succeeded"
+        (later := threading.Timer(1, lambda: scrapes.append(get(port, "/metrics")))).start()
+    later.join()
+    assert 'status="succeeded"} 1.0' in scrapes[0]

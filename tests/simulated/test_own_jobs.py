@@ -1,0 +1,152 @@
+"""Users' jobs and the bundled ones, in the twin."""
+
+import math
+import os
+import shutil
+from hashlib import sha256
+
+import pytest
+from helpers import Run, cli, settings, write_experiment
+from job_examples import WORDS, save_examples
+
+from testbed import bundled, runner
+from testbed.errors import BadInput
+from testbed.experiment import load_experiment
+from testbed.experiment.workload import Job
+from testbed.workload.costs import cost_of
+from testbed.workload.job_package import pack
+
+
+@pytest.fixture
+def awk():
+    if not shutil.which("awk"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("awk is not installed")
+
+
+def twin(file, out):
+    summary = runner.run(load_experiment(file), simulate=True, out=out)[1]
+    assert summary["status"] == "succeeded", (summary["errors"], summary["checks"])
+    assert summary["output_checked"]
+    return Run(out)
+
+
+def result_of(folder, text, **workload):
+    (folder / "text").write_bytes(text.encode(workload.get("encoding", "utf-8")))
+    workload = {"input": "text", "maps": 2} | workload
+    return twin(write_experiment(folder, workload=workload, boinc={"replicas": 1}), folder / "run")
+
+
+@pytest.mark.parametrize(
+    ("example", "output", "shipped"),
+    [
+        ("lengths", {"3": "2", "4": "2", "5": "2"}, ["lengths.py", "cleaning.py"]),
+        ("awk", WORDS, ["sum.awk"]),
+    ],
+)
+def test_the_guides_examples_run_and_repeat(tmp_path, awk, example, output, shipped):
+    save_examples(tmp_path)
+    first = twin(tmp_path / f"{example}.yaml", tmp_path / "first")
+    assert first.output == output
+    files = [tmp_path / name for name in [*shipped, "books/one.txt", "books/two.txt.gz"]]
+    hashes = {str(file): sha256(file.read_bytes()).hexdigest() for file in files}
+    assert first.summary["input_hashes"] == hashes
+    again = twin(first.folder / "experiment.yaml", tmp_path / "again")
+    assert again.events() == first.events()
+
+
+def test_check_measures_a_streaming_jobs_commands(tmp_path, awk):
+    job = {"mapper": "awk '{ for (i = 0; i < 3e6; i++) n += i; print }' | grep .", "reducer": "cat"}
+    (tmp_path / "text").write_text("123456789\n" * 3)
+    file = write_experiment(tmp_path, workload={"job": job, "input": "text", "maps": 1})
+    cost = cli("check", file).stdout.rpartition("cost: ")[2]
+    measured = load_experiment(file, [f"workload.cost={cost}"]).workload.cost
+    assert measured.map * 30 > 0.005  # nine million additions, in a process of their own
+
+
+def test_a_reducer_reads_its_partition_sorted_by_key_with_values_in_order(tmp_path):
+    job = {"mapper": "cat", "reducer": r"tr '\t\n' ':,'"}
+    result = result_of(tmp_path, "é\t1\nb\t2\nB\nb\t1\tx\na b\t0\na\t9\n", job=job, reduces=1)
+    assert result.output == {"B:,a:9,a b:0,b:2,b:1:x,é:1,": ""}
+
+
+def test_a_carriage_return_that_a_command_prints_ends_no_line(tmp_path):
+    job = {"mapper": r"printf 'key\ta\rb\n'", "reducer": "cat"}
+    assert result_of(tmp_path, "x", job=job, maps=1).output == {"key": "a\rb"}
+
+
+def test_a_reducer_may_print_a_total_for_its_partition(tmp_path):
+    job = {"mapper": "cat", "reducer": "wc -l"}
+    result = result_of(tmp_path, "a\nb\nc\nd\na\n", job=job, reduces=2)
+    assert sum(map(int, result.output)) == 5
+
+
+def test_a_shipped_script_finds_its_folder_and_parameters(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "in_0").write_text("shipped")
+    (tmp_path / "tag").write_text('#!/bin/sh\nwhile read x; do echo "$x $(cat data/*) $N"; done\n')
+    workload = {"job": {"mapper": "tag"}, "files": ["t?g", "data"], "parameters": {"N": "$(x) 'é"}}
+    result = result_of(tmp_path, "café", encoding="cp1252", **workload)
+    assert result.output == {"café shipped $(x) 'é": ""}
+
+
+def test_only_the_neighbours_that_a_job_imports_travel(tmp_path):
+    sources = {
+        "mine.py": "import json, tools.text\ndef map(line):\n from token import x",
+        "token.py": "import mine",
+        "tools/text.py": "from . import more",
+        "tools/more.py": "import deep",
+        "deep.py": "not Python(",
+    }
+    (tmp_path / "tools").mkdir()
+    for name, source in (sources | {"unused.py": ""}).items():
+        (tmp_path / name).write_text(source)
+    assert pack(Job(job=str(tmp_path / "mine.py"), input="x"))[0].files.keys() == sources.keys()
+
+
+@pytest.mark.parametrize(
+    ("workload", "words"),
+    [
+        ({"job": {"reducer": "cat"}}, "job.mapper: this is required"),
+        ({"job": {"mapper": "cat", "reduce": "cat"}}, "Did you mean 'reducer'"),
+        ({"job": {"mapper": "cat"}, "reduces": 1}, "need a `reducer`"),
+        ({"job": {"mapper": "a\0"}}, "NUL"),
+        ({"job": ["cat"]}, "write a bundled job"),
+        ({"files": "absent"}, "files.*no file is at"),
+        ({"files": ["a/same", "b/same"]}, "would both be same"),
+        ({"files": "huge"}, "the limit is 100 MB"),
+        ({"encoding": "base64"}, "is not an encoding"),
+        ({"parameters": {"A=B": 1}}, "cannot name a variable"),
+        ({"memory": "1GB", "memory_limit": "1GB"}, "must exceed `memory`"),
+    ],
+)
+def test_a_faulty_job_is_refused_with_its_cause(tmp_path, monkeypatch, workload, words):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "same").touch()
+    with open("huge", "wb") as huge:
+        huge.truncate(100_000_001)
+    with pytest.raises(BadInput, match=words):
+        pack(load_experiment(settings(workload={"input": "a"} | workload)).workload)
+
+
+def test_grep_counts_the_lines_that_match(tmp_path):
+    text = "a whale\nno\na whale\nthe\twhile\n"
+    result = result_of(tmp_path, text, job="grep", parameters={"PATTERN": "wh.le$"})
+    assert result.output == {"a whale": "2", "the while": "1"}
+
+
+def test_the_inverted_index_lists_each_words_documents(tmp_path):
+    result = result_of(tmp_path, "two a b a\n\none b\ntwo b\n", job="inverted-index")
+    assert result.output == {"a": '["two"]', "b": '["one","two"]'}
+
+
+def test_monte_carlo_finds_pi(tmp_path):
+    result = result_of(tmp_path, "".join(f"{n:09}\n" for n in range(200)), job="monte-carlo")
+    # 100,000 darts have a standard error of 0.005.
+    assert float(result.output["pi"]) == pytest.approx(math.pi, abs=0.02)
+
+
+@pytest.mark.parametrize("name", bundled.JOBS)
+def test_each_bundled_job_has_its_own_cost(name):
+    assert cost_of(Job(job=name, input="x"))[1] == "bundled"

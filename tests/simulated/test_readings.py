@@ -1,0 +1,90 @@
+"""`testbed power`."""
+
+import json
+
+import pytest
+from helpers import cli, simulate
+
+from testbed.errors import BadInput
+from testbed.power.meter_files import power_of_readings
+
+# One second of each of the two cases worked by hand, then two of equal currents.
+CLEAN = """\
+time,a,b,c,d
+0,4.8,2.8,2.8,2.8
+1,5.5,5.5,2.8,2.8
+2,3,3,3,3
+3,3,3,3,3
+4,3,3,3,3
+"""
+
+
+@pytest.fixture
+def figures(tmp_path):
+    def figures(text, *overrides):
+        (tmp_path / "meter.csv").write_bytes(text.encode())
+        return power_of_readings(tmp_path / "meter.csv", overrides)[1]
+
+    return figures
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+        "\ufeffYokogawa WT310, rack 7\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
+        CLEAN.replace("3,3,3,3,3\n", "2.1,3,3,3,3\n2.15,3,3,3,3\n"),
+        CLEAN.replace("time,a,b,c,d\n", ""),
+        CLEAN.replace("a,b,c,d", "1,2,3,4"),
+        "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+        CLEAN.replace(",", ";").replace(".8", ",800").replace(".5", ",500"),
+        "".join(f",{line},\n" for line in CLEAN.splitlines()),
+        CLEAN.replace("4.8", '"4,8"').replace("2.8", '"2,8"').replace("5.5", '"5,5"'),
+    ],
+)
+def test_a_meters_file_as_people_save_it(figures, text):
+    found = figures(text)
+    assert found["stack_loss_watts"] == pytest.approx((2.70 + 4.86) / 4)
+    assert found["conventional_loss_watts"] == pytest.approx((23.76 + 29.88 + 2 * 21.6) / 4)
+    assert found["energy_joules"] == pytest.approx(158.4 + 199.2 + 2 * 144 + 2.70 + 4.86)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("1,5.5,5.5", "1,5.5,", ":3: the current of b is missing"),
+        ("0,4.8", ",4.8", ":2: the time is missing"),
+        ("1,5.5", "1,-5.5", ":3: the current of a is negative"),
+        ("3,3,3,3,3", "1.5,3,3,3,3", ":5: time runs backwards"),
+        ("0,4.8", "#DIV/0!,4.8", ":2: the time '#DIV/0!' is not a number"),
+        ("1,5.5", "1,nan", ":3: the current of a 'nan' is not a number"),
+        ("1,5.5", '"1,000",5.5', ":3: the time '1,000' is ambiguous"),
+        ("time,a", "time,a (mA)", ": the column 'a .mA.' is not in seconds or amperes"),
+        ("time,a", "Time (Minutes),a", ": the column 'Time .Minutes.' is not in seconds"),
+        ("time,a", "sample,Time", ": the column 'Time' is a time"),
+    ],
+)
+def test_a_bad_reading_is_named_with_its_line(figures, old, new, words):
+    with pytest.raises(BadInput, match=f"meter.csv{words}"):
+        figures(CLEAN.replace(old, new))
+
+
+def test_the_model_can_be_changed(figures):
+    settings = "power.voltage=24V", "power.stack_efficiency=90%", "power.stack_size=2"
+    assert figures(CLEAN, *settings)["stack_loss_watts"] == pytest.approx(1.5 * 0.1 * 24 * 2 / 4)
+    with pytest.raises(BadInput, match="make no stack of 5"):
+        figures(CLEAN, "power.stack_size=5")
+
+
+def test_a_stored_run_gives_its_own_figures_or_those_of_another_model(tmp_path):
+    workload = {"task_time": "100s", "maps": 1}
+    result = simulate(tmp_path, 4, workload=workload, boinc={"replicas": 1})
+    assert json.loads(cli("power", result.folder, "--json").stdout) == result.summary["power"]
+    other = cli("power", result.folder, "--json", "--set", "power.curve=[[0, 1A], [1, 3A]]")
+    assert json.loads(other.stdout)["stack_loss_watts"] == pytest.approx(2.70, rel=1e-3)
+    assert cli("power", result.folder, "--set", "seed=2").returncode == 2
+    assert "not a finished run's folder" in cli("power", tmp_path).stderr
+    (result.folder / "events.jsonl").write_text("{\n")
+    assert "events.jsonl is damaged" in cli("power", result.folder).stderr

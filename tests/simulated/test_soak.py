@@ -1,0 +1,18 @@
+"""Random fault schedules. `make soak` runs many more than the suite does."""
+
+import os
+
+import pytest
+from schedules import random_experiment
+
+from testbed.events import EVENTS
+
+IN_THE_TWIN = int(os.environ.get("SOAK_TWIN", 40))
+
+
+@pytest.mark.parametrize("seed", range(IN_THE_TWIN))
+def test_in_the_twin(testbed, seed):
+    real = seed % 4 == 0  # the rest are modelled, which is ten times as quick
+    result = testbed.run(random_experiment(seed, real), simulate=True)
+    assert result.summary["output_checked"] == real
+    assert {each["event"] for each in result.events()} <= set(EVENTS)

@@ -1,0 +1,132 @@
+from collections import Counter
+from statistics import fmean
+
+import pytest
+from helpers import SHARED_DATA, cli, experiment, simulate, write_experiment
+
+from testbed.errors import BadInput
+from testbed.workload.arrivals import arrivals
+
+RACK = [{"name": "n", "count": 4, "cores": 2}]
+BLOCK = 32 << 20
+SWIM = f"job0\t10\t10\t0\t0\t5\njob1\t30\t20\t{3 * BLOCK}\t1\t9\njob2\t50\t20\t{10**13}\t0\t0\n"
+
+
+def stream(seed=1, scheduler="fifo", **workload):
+    return arrivals(experiment(RACK, seed=seed, scheduler=scheduler, workload=workload))
+
+
+def swim(tmp_path, text=SWIM, **workload):
+    (tmp_path / "day.tsv").write_bytes(text.encode())
+    return [
+        (job.at, job.maps, job.reduces)
+        for job in stream(trace=str(tmp_path / "day.tsv"), **workload)
+    ]
+
+
+def test_table_1_has_its_jobs_and_arrives_at_the_load_asked_for():
+    jobs = stream(trace="greenmap", load=0.6, repeat=100)
+    assert Counter(job.maps for job in jobs[:50]) == {1: 25, 2: 9, 4: 6, 8: 4, 16: 3, 100: 3}
+    assert 447 * 100 * 70 / (8 * jobs[-1].at) == pytest.approx(0.6, rel=0.05)
+
+
+def test_one_seed_gives_every_policy_the_same_jobs():
+    def jobs(*arguments):
+        return [(job.at, job.maps) for job in stream(*arguments, trace="greenmap", load=0.5)]
+
+    assert jobs(1, "fifo") == jobs(1, "greenmap") != jobs(2, "fifo")
+
+
+def test_a_traces_load_counts_replicas_and_they_default_to_one():
+    workload = {"trace": "greenmap", "load": 0.5}
+    single, double = (
+        experiment(RACK, workload=workload),
+        experiment(RACK, workload=workload, boinc={"quorum": 2}),
+    )
+    assert (single.boinc.quorum, single.boinc.replicas.map, double.boinc.replicas.map) == (1, 1, 2)
+    assert arrivals(double)[-1].at == pytest.approx(2 * arrivals(single)[-1].at)
+
+
+def test_swim_sizes_become_blocks_with_a_scale_and_a_cap(tmp_path):
+    assert swim(tmp_path) == [(0, 1, 0), (20, 3, 1), (40, 100, 0)]
+    assert swim(tmp_path, scale=0.5, cap=7, reduces=0) == [(0, 1, 0), (20, 2, 0), (40, 7, 0)]
+    assert [at for at, *_ in swim(tmp_path, repeat=2, task_time="7s")] == pytest.approx(
+        [0, 2, 4, 6, 8, 10]
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SWIM.replace("\n", "\t\r\n"),
+        f"# one day\n{SWIM}Total\t90\t50\t9\t9\t9\n",
+        "\ufeff" + SWIM.replace("\t", ";"),
+        "Facebook, 2009\n\nid,submit,gap,in,shuffle,out\n" + SWIM.replace("\t", ","),
+        SWIM.replace("\t", "  ").replace("\n", " /some/path\n\n"),
+    ],
+)
+def test_a_swim_file_as_people_save_it(tmp_path, text):
+    assert swim(tmp_path, text) == swim(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("\t30\t", "\tsoon\t", ":2: the submit time 'soon' is not a number"),
+        ("job0\t10", "job0\tsoon", ":1: the submit time 'soon'"),
+        ("\t1\t9", "\t-1\t9", ":2: the shuffle bytes is negative"),
+        ("\t1\t9", "", ":2: 4 columns"),
+    ],
+)
+def test_a_bad_swim_row_is_named_with_its_line(tmp_path, old, new, words):
+    with pytest.raises(BadInput, match=f"day.tsv{words}"):
+        swim(tmp_path, SWIM.replace(old, new))
+
+
+@pytest.mark.skipif(not (SHARED_DATA / "swim").is_dir(), reason="the SWIM day is not here")
+def test_the_published_swim_day_is_read():
+    assert len(stream(trace=str(SHARED_DATA / "swim/FB-2009_samples_24_times_1hr_0.tsv"))) == 5894
+
+
+def test_phases_spread_and_task_time(tmp_path):
+    model = {"map": ["10s", {"time": "20s", "busy": "50%"}, {"time": "10s", "busy": "0%"}]}
+    workload = {"model": model, "task_time": "400s", "maps": 40}
+    result = simulate(tmp_path, 40, workload=workload, boinc={"replicas": 1})
+    lengths = [event["time"] for event in result.events("map_finished")]
+    assert 380 <= min(lengths) < 385 and 415 < max(lengths) <= 420.1
+    amperes = (100 * 5.5 + 200 * 4.8 + 100 * 2.8) / 400 * fmean(lengths) / max(lengths)
+    amperes += 2.8 * (1 - fmean(lengths) / max(lengths))
+    assert result.summary["power"]["server_watts"] == pytest.approx(40 * 12 * amperes, rel=1e-3)
+
+
+def test_a_warm_up_is_left_out_of_the_means(tmp_path):
+    jobs = [{"task_time": "1000s", "maps": 8}, {"at": "2000s", "task_time": "10s", "maps": 1}]
+    summary = simulate(
+        tmp_path, RACK, workload={"jobs": jobs, "warm_up": 1}, boinc={"replicas": 1}
+    ).summary
+    assert summary["response_by_size"] == [
+        {"maps": 1, "jobs": 1, "mean_seconds": pytest.approx(10, abs=0.6)}
+    ]
+    assert summary["power"]["stack_loss_watts"] == pytest.approx(2.70, rel=0.01)
+
+
+def test_jobs_of_mixed_kinds_each_get_their_output(tmp_path):
+    (job := tmp_path / "upper.py").write_text("def map(line): yield line.upper(), len(line)")
+    (text := tmp_path / "text").write_text("b a\na\n")
+    real = {"input": str(text), "maps": 1}
+    jobs = [
+        real | {"at": "5s", "reduces": 1},
+        real | {"job": str(job), "reduces": 0},
+        {"task_time": "1s"},
+    ]
+    output = simulate(tmp_path, workload={"jobs": jobs}).folder / "output"
+    assert (output / "job-0/part-00000").read_text() == "a\t2\nb\t1\n"
+    assert (output / "job-1/part-00000").read_text() == "B A\t3\nA\t1\n"
+
+
+def test_a_load_of_one_and_leftover_nodes_are_warned_of(tmp_path):
+    file = write_experiment(
+        tmp_path, 5, workload={"trace": "greenmap", "load": 1}, scheduler="greenmap"
+    )
+    checked = cli("check", file).stdout
+    assert "the queue will grow" in checked and "in no stack: n-5" in checked

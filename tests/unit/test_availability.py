@@ -1,0 +1,30 @@
+from itertools import islice
+from math import inf
+from random import Random
+from statistics import fmean
+
+import pytest
+
+from testbed.experiment.faults import Churn
+from testbed.faults.availability import Interval, churn, outages
+
+
+@pytest.mark.parametrize(
+    ("online", "expected"),
+    [
+        ([(0, 2), (3, 5), (9, 20)], [(2, 3), (5, 9)]),
+        ([(4, 6)], [(0, 4), (6, 10)]),
+        ([(0, 5), (1, 2), (5, inf)], []),
+        ([], [(0, 10)]),
+    ],
+)
+def test_outages_are_what_the_intervals_leave(online, expected):
+    assert list(outages([Interval(*each) for each in online], Interval(0, 10))) == expected
+
+
+def test_churn_is_online_and_offline_for_its_mean_times():
+    fault = Churn(kind="churn", node="n", uptime="30s", downtime="10s")
+    online = list(islice(churn(fault, Random(1), start=5), 5000))
+    assert online[0].start == 5
+    assert fmean(end - start for start, end in online) == pytest.approx(30, rel=0.05)
+    assert online[-1].end / len(online) == pytest.approx(40, rel=0.05)

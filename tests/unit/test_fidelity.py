@@ -1,0 +1,57 @@
+"""From measurements of the machine to a verdict."""
+
+import re
+
+import pytest
+from helpers import cli
+
+from testbed.emulation.fidelity.dilation import Needs, Pace
+from testbed.emulation.fidelity.verdict import Strain, Verdict, reasons
+from testbed.results.tally import Tally
+
+QUIET = Strain(10, 0.4, 200, 9, 10_000, 400, 0, 4 * 10**9, 0, 60, 2.5, 2, 0, 0)
+PACE = Pace(2, 1.5, Needs(1.6, 0.4, (0.2, 0.2), 1.5), 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        ({}, []),
+        ({"starved_cpu_seconds": 0.6}, ["cpu"]),
+        ({"cpu_seconds": 0.1, "starved_cpu_seconds": 0.05}, []),
+        ({"saturated_seconds": 4}, ["saturation"]),
+        ({"late_samples": 11}, ["meter"]),
+        ({"late_packets": 600}, ["packets"]),
+        ({"dropped_packets": 1}, ["packets"]),
+        ({"late_tasks": 1, "worst_overrun": 1.3}, ["pace"]),
+        ({"least_free_bytes": 10**8}, ["memory"]),
+        ({"swapped_bytes": 10**8}, ["memory"]),
+    ],
+)
+def test_each_measurement_can_distort_a_run(change, kinds):
+    assert list(reasons(QUIET._replace(**change), PACE)) == kinds
+
+
+def test_the_less_that_was_left_to_a_run_the_higher_the_dilation_that_is_named():
+    def named(spare_cores):
+        strain = QUIET._replace(saturated_seconds=30, spare_cores=spare_cores)
+        return float(re.search(r"`dilation: (.+)`", reasons(strain, PACE)["saturation"])[1])
+
+    assert PACE.dilation < named(2) < named(0.5)
+
+
+def test_the_verdict_is_on_the_whole_run():
+    tally = Tally()
+    verdict = Verdict(tally.add, PACE)
+    verdict.review(QUIET._replace(cpu_seconds=1, late_samples=20), final=False)
+    assert list(tally.strains) == ["cpu", "meter"]
+    verdict.review(QUIET._replace(late_samples=100), final=True)
+    assert [reason[:3] for reason in tally.strains.values()] == ["50%"]
+
+
+def test_check_refuses_too_little_memory_and_says_how_much_cpu_is_needed():
+    many = "topology.nodes=[{name: n, count: 250, cores: 64}]", "workload.memory=100GB"
+    process = cli("check", "demo", *(f"--set={each}" for each in (*many, "workload.maps=20000")))
+    assert process.returncode == 3
+    assert "GB of memory" in process.stderr
+    assert "use up to 3200 real cores" in process.stdout

@@ -1,0 +1,162 @@
+"""The project's site and a mapper's port, over real HTTP on loopback."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from helpers import experiment
+
+from testbed.boinc.client.hosting import Hosting
+from testbed.boinc.disk import Disk
+from testbed.boinc.messages import File, HostInfo, Peer, WorkRequest
+from testbed.boinc.wire import replies, uploads
+from testbed.boinc.wire.project_site import Uploads, listening, project_site
+from testbed.boinc.wire.requests import write_request
+from testbed.boinc.wire.transport import Transport
+from testbed.boinc.world import Refused, Saved, Unreachable
+from unit.test_server import Project, in_a_loop
+
+
+def disk_with(folder, **files):
+    folder.mkdir()
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return Disk(folder)
+
+
+@asynccontextmanager
+async def site(tmp_path):
+    """Gives node a's transport and disk, its first output's name, and the server's files."""
+    project, files = await Project().start(), Uploads(disk_with(tmp_path / "server"))
+    (task,) = (await project.ask("a")).tasks
+    application = project_site(
+        project.server,
+        files,
+        replies.Project("", 0),
+        {"key": experiment([{"name": "a"}, {"name": "b"}]).topology.clients[0]},
+    )
+    async with listening(application, "127.0.0.1", 0) as port:
+        disk = disk_with(tmp_path / "a", **{f"{task.name}_0": b"<data>\n" * 30_000, "x_0": b"x"})
+        address = replies.Project(f"http://127.0.0.1:{port}/", 0)
+        yield Transport(address, "key", "", disk), disk, f"{task.name}_0", files
+
+
+@in_a_loop
+async def test_an_upload_arrives_whole_and_can_be_downloaded(tmp_path):
+    async with site(tmp_path) as (transport, disk, name, files):
+        await transport.upload((file := disk.file(name),))
+        assert files.holds(file)
+        assert not files.holds(file._replace(md5="other"))
+        assert await transport.download(file, 0, None) == file.md5
+        with pytest.raises(Refused, match="404"):
+            await transport.download(File("absent", 1, ""), 0, None)
+
+
+@in_a_loop
+async def test_a_damaged_upload_is_dropped_and_a_cut_one_resumes(tmp_path):
+    async with site(tmp_path) as (transport, disk, name, files):
+        file = disk.file(name)
+        with pytest.raises(Unreachable):
+            await transport.upload((file._replace(md5="0" * 32),))
+        assert files.size(name) == 0
+        (files.disk.folder / f"{name}.part").write_bytes(disk.path(file).read_bytes()[:7000])
+        with disk.path(file).open("r+b") as data:
+            data.write(b"if this were sent again, the hash would differ")
+        await transport.upload((file,))
+        assert files.holds(file)
+
+
+@in_a_loop
+async def test_an_upload_for_no_task_of_the_node_is_refused(tmp_path):
+    async with site(tmp_path) as (transport, disk, _, files):
+        with pytest.raises(Refused, match="not an output of a task that you hold"):
+            await transport.upload((disk.file("x_0"),))
+        assert not list(files.disk.folder.iterdir())
+
+
+async def post(transport, path, body):
+    async with aiohttp.request("POST", transport._project.url + path, data=body) as response:
+        return response.status, await response.text()
+
+
+ENTITIES = b'<!DOCTYPE r [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;">]>'
+HONEST = write_request(WorkRequest(HostInfo("a", 1, 1, 1.0, None, None), wanted=0), "key")
+
+
+@in_a_loop
+async def test_bad_requests_are_refused_and_the_server_carries_on(tmp_path):
+    async with site(tmp_path) as (transport, disk, name, files):
+        for body in (
+            b"",
+            b"\xff\xfe",
+            b"<scheduler_request>",
+            b"<scheduler_request/>",
+            ENTITIES + HONEST,
+        ):
+            assert (await post(transport, "scheduler", body))[0] == 400
+        assert (await post(transport, "scheduler", HONEST))[0] == 200
+        file = disk.file(name)
+        for bad, data, cause in (
+            (file._replace(name=f"../{name}"), b"", "not an acceptable file name"),
+            (file._replace(size=uploads.MAX_UPLOAD_BYTES + 1), b"", "an upload has 0 to"),
+            (file._replace(size=3), b"more than three", "more data than"),
+        ):
+            head = uploads.write_head(uploads.Upload(bad, 0, "key"))
+            assert cause in (await post(transport, "file_upload_handler", head + data))[1]
+        with pytest.raises(Refused, match="404"):
+            await transport.download(File("..%2Fa%2Fx_0", 1, ""), 0, None)
+        assert not list(files.disk.folder.iterdir())
+        await transport.upload((file,))
+        assert files.holds(file)
+
+
+class Mapper:
+    """A hosting client's world."""
+
+    def __init__(self, tmp_path):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.peer = Peer("mapper", f"127.0.0.1:{probe.getsockname()[1]}")
+        self.disk = disk_with(tmp_path / "mapper", output=b"word\t1\n", private=b"secret")
+        self.serve = Transport(replies.Project("", 0), "", self.peer.address, self.disk).serve
+        self.discard, self.reasons = self.disk.discard, []
+        self.saved, self.save = Saved(), lambda: None
+
+    def record(self, event):
+        self.reasons.append(event.reason)
+
+    async def status(self, path, method="GET"):
+        await asyncio.sleep(0.05)
+        try:
+            async with aiohttp.request(method, f"http://{self.peer.address}{path}") as response:
+                return response.status
+        except aiohttp.ClientConnectorError:
+            return "closed"
+
+
+@in_a_loop
+async def test_a_mapper_serves_only_its_outputs_and_only_until_the_job_ends(tmp_path):
+    mapper = Mapper(tmp_path)
+    output, private = mapper.disk.file("output"), mapper.disk.file("private")
+    good = f"/mapreduce/7/{output.md5}"
+    async with asyncio.TaskGroup() as group:
+        hosting = Hosting("mapper", 60, mapper, group)
+        assert await mapper.status(good) == "closed"
+        hosting.offer(7, (output,))
+        assert await mapper.status(good) == 200
+        assert await mapper.status(good, "POST") == 405
+        for path in f"/mapreduce/7/{private.md5}", f"/mapreduce/8/{output.md5}", "/private", "/":
+            assert await mapper.status(path) == 404
+        hosting.stop(7, "job_ended")
+        assert await mapper.status(good) == "closed"
+
+
+@in_a_loop
+async def test_a_mapper_stops_for_good_at_its_hosting_timeout(tmp_path):
+    mapper = Mapper(tmp_path)
+    output = mapper.disk.file("output")
+    async with asyncio.TaskGroup() as group:  # ends when the port is closed
+        (hosting := Hosting("mapper", 0.1, mapper, group)).offer(7, (output,))
+    hosting.offer(7, (output,))
+    assert (hosting.find(7, output.md5), mapper.reasons) == (None, ["timeout"])

@@ -1,0 +1,32 @@
+"""One name for one thing, and events that are stored under the names that the manual gives."""
+
+import ast
+import re
+from collections import Counter
+
+from helpers import REPOSITORY
+
+from testbed import events
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(file.read_text()) for file in (REPOSITORY / "testbed").rglob("*.py")]
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    names = Counter(each.name.lstrip("_") for each in classes)
+    assert len(names) > 200
+    assert [name for name, uses in names.items() if uses > 1] == []
+
+
+def test_the_manual_lists_every_event():
+    manual = (REPOSITORY / "docs" / "run-folder.md").read_text()
+    for name in events.EVENTS:
+        by_stage = re.sub(rf"^({'|'.join(events.STAGE_KINDS)})_", "STAGE_", name)
+        by_state = re.sub(r"^(task|stack)_\w+", r"\1_STATE", name)
+        assert any(f"`{each}`" in manual for each in (name, by_stage, by_state)), name
+
+
+def test_an_event_is_stored_without_the_fields_that_its_name_holds():
+    line = '{"time":1.5,"event":"map_created","job":0,"unit":"job0-map0","unsent":2}'
+    event = events.parse_event(line)
+    assert event == events.UnitCreated(0, "job0-map0", "map", 2, time=1.5)
+    assert list(event.as_stored()) == ["time", "event", "job", "unit", "unsent"]
