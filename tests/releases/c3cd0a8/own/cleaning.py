@@ -1,0 +1,5 @@
+import re
+
+
+def words(line):
+    return re.findall(r"\w+", line)

@@ -1,0 +1,1 @@
+nodes: [{name: lab, count: 3}]
