@@ -11,7 +11,7 @@ demo: setup
 		$(AS_ROOT) $(BIN)/testbed run demo; \
 	else \
 		$(BIN)/testbed run demo --simulate && \
-		printf '\n%s\n%s\n' "That run was SIMULATED. For real containers, mend each FAIL:" "$$findings"; \
+		printf '\n%s\n%s\n' "That run was SIMULATED. For real containers, fix each FAIL:" "$$findings"; \
 	fi
 
 test:

@@ -108,7 +108,7 @@ class Job(Section):
     """The encoding of the input files, such as `cp1252` or `utf-16`. Tasks are always given
     UTF-8."""
     model: Model | None = None
-    """Sizes and times that stand in for a real job. Its tasks load CPU and move filler."""
+    """Sizes and times that stand in for a real job. Its tasks use the CPU and move filler."""
     task_time: Period | None = None
     """How long a modelled map lasts on a core of speed 1. The model's other times are scaled
     alike."""
@@ -209,7 +209,7 @@ class Trace(Section):
     trace: str
     """`greenmap` for the GreenMap paper's Table 1, or a SWIM file."""
     job: str = "wordcount"
-    """Only a label: a trace's tasks load CPU."""
+    """Only a label: a trace's tasks use the CPU."""
     load: Annotated[Number, Field(ge=0.001, le=100)] | None = None
     """The share of all slots that the jobs keep busy, replicas included, which sets how fast they
     arrive. Without it a SWIM file keeps its own times, scaled as the tasks are."""

@@ -43,7 +43,7 @@ def run_within(
             os._exit(status)
         finally:
             os._exit(1)
-    return _Watch(child, limits).wait()
+    return _Watchdog(child, limits).wait()
 
 
 def lift_memory_limit() -> None:
@@ -66,7 +66,7 @@ def _restrict(limits: Limits) -> None:
         file.write("1000")
 
 
-class _Watch:
+class _Watchdog:
     """Counts the time that a task computes or sleeps, but not the time that it waits for a CPU.
 
     So neither a slow node nor a busy machine brings it nearer to its limit. Nor does a pause,

@@ -30,7 +30,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._serials, self._steps = count(), count(1)
         self._tick = tick
-        self.set_task_factory(lambda loop, coro, **_: _Task(next(self._serials), coro, loop))
+        self.set_task_factory(lambda loop, coro, **_: _OrderedTask(next(self._serials), coro, loop))
 
     def time(self) -> float:
         return self._now
@@ -62,7 +62,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._tick()
 
 
-class _Task(asyncio.Task[Any]):
+class _OrderedTask(asyncio.Task[Any]):
     """asyncio keeps tasks in sets. Hashed by address, their order would differ between runs."""
 
     def __init__(self, serial: int, coro: Any, loop: asyncio.AbstractEventLoop) -> None:

@@ -9,7 +9,7 @@ import pytest
 from helpers import REPOSITORY, experiment, simulate
 from monitored import MONITORING, ODD_NAME, get, require
 
-from testbed.events import EventLog, sort_events
+from testbed.events import EventLog, MachineStrained, NodeLost, Uploaded, sort_events
 from testbed.monitoring.endpoint import as_text
 from testbed.monitoring.exporter import exporting
 from testbed.monitoring.metrics import LABELLED_CLIENTS, families
@@ -88,11 +88,11 @@ def test_a_large_simulation_labels_only_so_many_nodes_and_meters_them_all(tmp_pa
 
 def test_strains_and_lost_nodes_show_and_sorting_the_events_miscounts_nothing(blank):
     log = EventLog(blank.folder.events, iter([9, 2, 3, 1]).__next__)
-    log.record("uploaded", node="n-1", task="a", bytes=100)
+    log.record(Uploaded("n-1", "a", 100, 0))
     assert scrape(blank)["machine_strained", "cpu"] == 0
-    log.record("machine_strained", kind="cpu", reason="The cores were full.")
-    log.record("node_lost", node="n-2")
-    log.record("uploaded", node="n-1", task="b", bytes=5)
+    log.record(MachineStrained("cpu", "The cores were full."))
+    log.record(NodeLost("n-2"))
+    log.record(Uploaded("n-1", "b", 5, 0))
     log.close()
     sort_events(blank.folder.events)
     metrics = scrape(blank)

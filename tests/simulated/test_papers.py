@@ -104,7 +104,9 @@ def test_the_small_boinc_mr_keeps_the_ratios_of_the_full_one():
             sending * paper._time,
         ]
 
-    assert ratios(boinc_mr.BoincMr(small=True)) == pytest.approx(ratios(boinc_mr.BoincMr(False)))
+    assert ratios(boinc_mr.BoincMrPaper(small=True)) == pytest.approx(
+        ratios(boinc_mr.BoincMrPaper(False))
+    )
 
 
 def test_an_unknown_paper_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 from helpers import TESTBED, Run, cli, run, simulate, write_experiment
-from test_wire import PROJECT, TASK
+from unit.test_wire import PROJECT, TASK
 
 from testbed.boinc.messages import HostInfo, Report, WorkReply, WorkRequest
 from testbed.boinc.wire.replies import write_reply

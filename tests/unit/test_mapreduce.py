@@ -12,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from testbed.errors import BadInput
-from testbed.mapreduce.job import Job
+from testbed.mapreduce.job import PythonJob
 from testbed.mapreduce.program import Package, build_program, run_program, stderr_of
 from testbed.mapreduce.shuffle import partition
 from testbed.mapreduce.sorter import Sorter
@@ -24,7 +24,7 @@ def add(key, values):
     yield key, sum(values)
 
 
-WORDCOUNT = Job(lambda line: ((word, 1) for word in line.split()), add, add)
+WORDCOUNT = PythonJob(lambda line: ((word, 1) for word in line.split()), add, add)
 
 
 def folder_with(parent, name, *inputs):
@@ -117,7 +117,7 @@ def test_the_partition_is_crc32():
 
 def test_values_keep_their_types_and_order_through_spills():
     values = [1] * 900 + [1, "1", 1.0, 11, None, True, [1, "a\tb\n"], {"k": "é"}] * 40
-    job = Job(
+    job = PythonJob(
         lambda line: ((line, v) for v in values),
         lambda k, vs: [(k, repr(list(vs)) == repr(values))],
     )
@@ -131,7 +131,7 @@ def test_a_value_is_sent_as_it_was_when_yielded():
             seen.append(word)
             yield "k", seen
 
-    job = Job(growing, lambda key, values: [(key, list(values))])
+    job = PythonJob(growing, lambda key, values: [(key, list(values))])
     assert map_reduce(job, ["a b"], reduces=1) == ['k\t[["a"],["a","b"]]\n']
 
 

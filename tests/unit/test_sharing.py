@@ -97,14 +97,14 @@ def test_a_crowd_stays_within_its_stated_tolerance():
 
 
 def timed(tmp_path, nodes, *actions):
-    """When each of `actions` ends. They are given the machines, and start together."""
+    """When each of `actions` ends. They are given the cluster, and start together."""
 
     async def main():
         with closing(SampleLog(tmp_path / "samples")) as log:
-            machines = SimulatedNodes(experiment(nodes, cpu_scale=0.5), log)
+            cluster = SimulatedNodes(experiment(nodes, cpu_scale=0.5), log)
 
             async def finish(action):
-                await action(machines, *list(machines.named.values())[1:])
+                await action(cluster, *list(cluster.named.values())[1:])
                 return asyncio.get_running_loop().time()
 
             return await asyncio.gather(*map(finish, actions))
@@ -144,7 +144,7 @@ def test_loss_limits_a_long_transfer_and_not_a_short_one():
 
 def test_tasks_get_a_core_each_and_share_when_they_outnumber_the_cores(tmp_path):
     nodes = [{"name": "a", "cores": 2, "speed": 0.5}, {"name": "b"}]
-    one_second = lambda machines, a, b: machines.load(a, 1)  # noqa: E731
+    one_second = lambda cluster, a, b: cluster.use_cpu(a, 1)  # noqa: E731
     assert timed(tmp_path, nodes, one_second) == pytest.approx([4])
     assert timed(tmp_path, nodes, *[one_second] * 2) == pytest.approx([4] * 2)
     assert timed(tmp_path, nodes, *[one_second] * 3) == pytest.approx([6] * 3)
