@@ -49,13 +49,15 @@ def power(
 ) -> None:
     """Work out losses again, from a stored run or from a real meter's readings."""
     with exit_statuses():
+        if not source.is_dir():
+            from testbed.cli.meter_files import print_meter_file
+
+            print_meter_file(source, overrides or (), as_json)
+            return
+
         from testbed.cli.text import power_rows, table
-        from testbed.power.meter_files import power_of_readings
         from testbed.results.figures import power_of_run
         from testbed.results.folder import RunFolder
 
-        if source.is_dir():
-            (model, figures), kind = power_of_run(RunFolder(source), overrides or ()), "modelled"
-        else:
-            (model, figures), kind = power_of_readings(source, overrides or ()), "measured"
-        print(json.dumps(figures, indent=2) if as_json else table(power_rows(model, figures, kind)))
+        model, figures = power_of_run(RunFolder(source), overrides or ())
+        print(json.dumps(figures, indent=2) if as_json else table(power_rows(model, figures)))
