@@ -1,6 +1,8 @@
 """What all sections of the experiment file share."""
 
+import re
 import reprlib
+import unicodedata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -43,6 +45,8 @@ class Section(BaseModel):
             keys = ", ".join(known)
             raise Problem(f"{reprlib.repr(written)} is not a mapping. Write keys from: {keys}.")
         for key in map(str, written):
+            if "\xa0" in key:
+                raise Problem("this has a no-break space. Type it again, with plain spaces.", key)
             if key not in known:
                 raise Problem(f"unknown key. {suggest(key, known)}", key)
         # A key with nothing after it takes its default.
@@ -55,8 +59,13 @@ def _not_a_truth_value(written: Any) -> Any:
     return written
 
 
+def _plain_word(word: Any) -> Any:
+    return unicodedata.normalize("NFKC", word).lower() if isinstance(word, str) else word
+
+
 def _printable(name: str) -> str:
-    if not name.isprintable() or name != name.strip():
+    # Emoji, Persian and the scripts of India are spelt with these two invisible joiners.
+    if not re.sub("[\u200c\u200d]", "", name).isprintable() or name != name.strip():
         raise Problem(f"{name!r} has a control character or a space at one end. Remove it.")
     return name
 
@@ -64,5 +73,5 @@ def _printable(name: str) -> str:
 Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Name = Annotated[str, Field(min_length=1, max_length=80), AfterValidator(_printable)]
-# Words of our own vocabulary are read in any letter case.
-AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+# Words of our own vocabulary are read in any letter case, and in full-width letters.
+AnyCase = BeforeValidator(_plain_word)

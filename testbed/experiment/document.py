@@ -1,7 +1,8 @@
 """YAML as the user wrote it, remembering which file, line or flag each value came from."""
 
 import copy
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from testbed.experiment.base import KeyPath
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 200_000  # with aliases written out
+# Up to a line's value. Text that was copied from a web page often has no-break spaces there.
+_KEY = re.compile(r"^[ \xa0-]*(\w+[ \xa0]*:[ \xa0]*)?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Origin:
     folder: Path  # where its relative paths start
     tree: Node | None = None
     depth: int = 0  # the steps of a path that lead to the tree's root
+    warnings: tuple[str, ...] = ()
 
     def locate(self, path: KeyPath) -> str:
         """The label, with the line of as much of `path` as was written."""
@@ -67,15 +71,23 @@ class Document:
             raise BadInput(f"{file}: {error.strerror}. Give a YAML file.") from None
         except UnicodeDecodeError:
             raise BadInput(f"{file}: not UTF-8 text. Save it as UTF-8.") from None
+        text = _KEY.sub(lambda key: key[0].replace("\xa0", " "), text)
         tree, values = _parse(text, str(file))
         if not isinstance(values, dict):
             raise BadInput(f"{file}:1: holds no settings. Write lines of `key: value`.")
         self._origins.append(Origin(at, str(file), file.parent, tree, len(at)))
         return values
 
-    def credit(self, file: Path, at: KeyPath) -> None:
-        """Note that a file in another format supplies the section `at`."""
-        self._origins.append(Origin(at, str(file), file.parent))
+    def credit(self, file: Path, at: KeyPath, warnings: Iterable[str]) -> None:
+        """Note that a file supplies the section `at`, and what was left out of it."""
+        named = tuple(f"{file.name}: {' '.join(warning.split())}" for warning in warnings)
+        origin = self._origin(at)
+        if (origin.path, origin.label) != (at, str(file)):  # a YAML file's lines are known
+            origin = Origin(at, str(file), file.parent)
+        self._origins.append(replace(origin, warnings=named))
+
+    def warnings(self, path: KeyPath) -> tuple[str, ...]:
+        return self._origin(path).warnings
 
     @contextmanager
     def keeping(self, paths: list[KeyPath]) -> Iterator[None]:
@@ -156,9 +168,14 @@ def _parse(text: str, label: str) -> tuple[Node | None, Any]:
         return tree, yaml.load(text)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        written = "".join(text.split("\n")[line - 1 : line])
         if isinstance(error, DuplicateKeyError):
             cause = f"{str(error.problem).partition(' with value')[0]}. Keep one of the two."
-        elif "\t" in "".join(text.split("\n")[line - 1 : line]):
+        elif written.lstrip().startswith("```"):
+            cause = "this is a Markdown code fence. Remove the lines that begin with ```."
+        elif "\xa0" in written:
+            cause = "this line has a no-break space. Type it again, with plain spaces."
+        elif "\t" in written:
             cause = "YAML does not allow this tab. Use spaces."
         else:
             cause = f"not valid YAML: {error.problem}. Check indentation, brackets and quotes."

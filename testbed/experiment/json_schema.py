@@ -14,7 +14,8 @@ from testbed.experiment.base import Section
 from testbed.experiment.schema import Experiment
 
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
-_FILE = {"properties": {"file": _TEXT, "topo": _TEXT}, "required": ["file"], "type": "object"}
+_FILE_KEYS = {"file": _TEXT, "topo": _TEXT, "machine_cores": {"type": "integer"}}
+_FILE = {"properties": _FILE_KEYS, "required": ["file"], "type": "object"}
 # The forms that are written out before a value is checked, which pydantic cannot know of.
 _SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
     ("Experiment", "topology"): [_TEXT, _FILE],

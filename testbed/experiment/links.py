@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from testbed.experiment.base import Name, Problem, Section
 from testbed.experiment.units import DURATION, RATE, SHARE, Duration, Rate, Share, within
@@ -65,6 +65,9 @@ class Trunk(Cable):
     """The two routers that it joins. Naming a router makes it."""
     rate: LinkRate | None = None
     """In each direction, shared by all that crosses it. Unlimited if left out."""
+    # A sweep names its runs by their dump, so this is not in the dump of a link without it.
+    rate_back: LinkRate | None = Field(None, exclude_if=lambda rate: rate is None)
+    """From the second router to the first, if that differs from `rate`."""
 
     @model_validator(mode="after")
     def _joins_two_routers(self) -> Self:

@@ -25,6 +25,8 @@ from testbed.experiment.schema import Experiment
 
 S = TypeVar("S", bound=Section)
 
+_FILE_KEYS = "topology.file", "topology.topo", "topology.machine_cores"
+
 
 def load_experiment(
     source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (), undilated: bool = False
@@ -46,7 +48,7 @@ def load_experiment(
             undilated |= "dilation" not in document.values
     _write_out(document)
     for assignment in overrides:
-        if assignment.partition("=")[0].strip() in ("topology.file", "topology.topo"):
+        if assignment.partition("=")[0].strip() in _FILE_KEYS:
             fix = "Set it whole: topology=FILE, or 'topology={file: FILE, topo: NAME}'."
             raise BadInput(f"--set {assignment}: the topology has been read by now. {fix}")
         document.override(assignment)
@@ -54,7 +56,10 @@ def load_experiment(
     if undilated:
         document.values = with_undilated_defaults(document.values)
     experiment = _validate(Experiment, document)
-    found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
+    found: dict[str, Section] = {
+        "topology": experiment.topology.with_warnings(document.warnings(("topology",))),
+        "workload": with_files(experiment.workload, document),
+    }
     if is_file((scheduler := experiment.scheduler).name):
         with reporting_errors(document, "scheduler", "name") as folder:
             file = find(scheduler.name, folder, {}, "policy")
@@ -117,10 +122,20 @@ def _validate(kind: type[S], document: Document) -> S:
     try:
         return kind.model_validate(document.values)
     except ValidationError as error:
-        # A default that depends on a faulty value is no fault of its own.
-        faults = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
+        faults = _root_causes(error.errors())
         messages = dict.fromkeys(str(document.fault(*_explain(fault))) for fault in faults[:10])
         raise BadInput("\n".join(messages)) from None
+
+
+def _root_causes(faults: list[ErrorDetails]) -> list[ErrorDetails]:
+    """Pydantic also faults a default that needs a bad value, and a list without its bad entries."""
+    above = {fault["loc"][:depth] for fault in faults for depth in range(len(fault["loc"]))}
+    return [
+        fault
+        for fault in faults
+        if fault["type"] != "default_factory_not_called"
+        and not (fault["type"] == "too_short" and fault["loc"] in above)
+    ]
 
 
 def _write_out(document: Document) -> None:
@@ -138,21 +153,25 @@ def _write_out(document: Document) -> None:
 
 def _read_topology(document: Document, written: dict[str, Any]) -> dict[str, Any]:
     """The keys beside `file` replace what the file gives."""
-    at, choice = ("topology",), str(written.pop("topo", ""))
+    at, choice = ("topology",), str(written.pop("topo", None) or "")
+    if (cores := written.pop("machine_cores", None)) not in (None, *range(1, 1025)):
+        raise document.fault((*at, "machine_cores"), "write a whole number from 1 to 1024.")
     with reporting_errors(document, *at) as folder:
         file = find(str(written.pop("file")), folder, bundled.TOPOLOGIES, "topology")
     with document.keeping([(*at, key) for key in written]):
-        if file.suffix.lower() == ".py":
+        if (suffix := file.suffix.lower()) == ".py":
             from testbed.experiment.importing.topo import read_topo
 
-            read = read_topo(file, choice)
-        elif file.suffix.lower() in (".graphml", ".xml"):
+            read, warnings = read_topo(file, choice, cores and int(cores))
+        elif suffix in (".graphml", ".xml", ".gml"):
             from testbed.experiment.importing.zoo import read_zoo
 
-            read = read_zoo(file)
+            read, warnings = read_zoo(file, written)
         else:
-            return document.include(file, at) | written
-        document.credit(file, at)
+            read, warnings = document.include(file, at), []
+        if suffix != ".py" and (choice or cores):
+            warnings.append("only a Mininet file takes `topo` or `machine_cores`.")
+        document.credit(file, at, warnings)
     return read | written
 
 
@@ -162,6 +181,12 @@ def _explain(fault: ErrorDetails) -> tuple[KeyPath, str]:
         return path + problem.at, str(problem)
     if fault["type"] == "missing":
         return path, "this is required. Add it."
+    if fault["type"] in ("too_short", "too_long"):
+        bound = "at least {min_length}" if "min_length" in context else "at most {max_length:,}"
+        return (
+            path,
+            f"this list has a length of {len(fault['input']):,}. Give {bound.format(**context)}.",
+        )
     wanted = fault["msg"].removeprefix("Input should be ").partition(", unable")[0]
     wanted = wanted.replace("a valid tuple", "a list").replace("a valid integer", "a whole number")
     wanted = wanted.replace("greater than", "a number greater than")

@@ -1,10 +1,10 @@
 """The `topology` section, and the nodes and directed links that it resolves to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from testbed.errors import suggest
 from testbed.experiment.base import AnyCase, KeyPath, Name, Number, Problem, Section, Whole
@@ -73,6 +73,13 @@ class NodeGroup(Access):
         ]
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """How a topology was read has no bearing on whether it equals another."""
+
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+
+
 class Topology(Section):
     server: Access = Access()
     """The server's link."""
@@ -80,6 +87,17 @@ class Topology(Section):
     """The volunteers: up to 20,000, and 250 on containers."""
     links: Annotated[tuple[Trunk, ...], Field(max_length=MAX_LINKS)] = ()
     """Between routers. With none, the network is a star."""
+    _reading: _Reading = PrivateAttr(_Reading())
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was left out of another tool's file, or assumed. They are not stored."""
+        return self._reading.warnings
+
+    def with_warnings(self, warnings: tuple[str, ...]) -> Self:
+        copy = self.model_copy()
+        copy._reading = _Reading(warnings)
+        return copy
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -132,9 +150,12 @@ class Topology(Section):
     def trunks(self) -> dict[tuple[str, str], Link]:
         """Each direction of each link between routers."""
         return {
-            ends: trunk.link(trunk.rate)
+            ends: trunk.link(rate)
             for trunk in self.links
-            for ends in (trunk.between, trunk.between[::-1])
+            for ends, rate in (
+                (trunk.between, trunk.rate),
+                (trunk.between[::-1], trunk.rate_back or trunk.rate),
+            )
         }
 
     def hops(self, source: str, target: str) -> list[tuple[str, str]]:

@@ -97,8 +97,9 @@ DURATION = Dimension(
     "a duration",
     "15ms, 60s or 10min",
     {"ms": _MILLI, "s": 1, "min": 60, "h": 3600},
-    {"us": _MICRO, "µs": _MICRO}
-    | dict.fromkeys(["sec", "second", "seconds"], Decimal(1))
+    dict.fromkeys(["us", "µs", "μs", "usec", "usecs"], _MICRO)
+    | dict.fromkeys(["msec", "msecs"], _MILLI)
+    | dict.fromkeys(["sec", "secs", "second", "seconds"], Decimal(1))
     | dict.fromkeys(["m", "minute", "minutes"], Decimal(60))
     | dict.fromkeys(["hour", "hours"], Decimal(3600))
     | dict.fromkeys(["d", "day", "days"], Decimal(86400)),

@@ -46,7 +46,7 @@ def network(topology: Topology) -> Chart:
         in_tree = tree.has_edge(*link.between) or tree.has_edge(*link.between[::-1])
         spot = _join(axes, places[link.between[0]], places[link.between[1]], bent=not in_tree)
         if labelled and len(topology.links) <= _MOST_LINKS:
-            text = "\n".join([RATE.format(link.rate) if link.rate else "no limit", *_cable(link)])
+            text = "\n".join([*_trunk_rates(link), *_cable(link)])
             blank = {"facecolor": "white", "linewidth": 0, "pad": 1}
             axes.text(*spot, text, ha="center", va="center", color=BLUE, size=7, bbox=blank)
     if labelled:
@@ -96,13 +96,21 @@ def _join(axes: Axes, start: Point, end: Point, bent: bool) -> Point:
     return x, y
 
 
+def _trunk_rates(link: Trunk) -> list[str]:
+    rate = RATE.format(link.rate) if link.rate else "no limit"
+    if not link.rate_back:
+        return [rate]
+    near, far = (short(router, 12) for router in link.between)
+    return [f"{rate} to {far}", f"{RATE.format(link.rate_back)} to {near}"]
+
+
 def _backbone(routers: int, links: Sequence[Trunk]) -> str:
     def spread(unit: Dimension, values: list[float]) -> str:
         return " to ".join(dict.fromkeys(map(unit.format, (min(values), max(values)))))
 
-    rates = [link.rate for link in links if link.rate]
+    rates = [rate for link in links for rate in (link.rate, link.rate_back) if rate]
     limits = [spread(RATE, rates)] if rates else []
-    if len(rates) < len(links):
+    if not all(link.rate for link in links):
         limits.append("no rate limit")
     delays = spread(DURATION, [round(link.delay, 4) for link in links])
     return (

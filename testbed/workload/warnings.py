@@ -11,6 +11,7 @@ _STOPPING = "kill", "pause", "partition"
 
 
 def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[str]:
+    yield from experiment.topology.warnings
     if isinstance(trace := experiment.workload, Trace) and (trace.load or 0) >= 1:
         yield f"at a load of {trace.load:g} the queue will grow for as long as jobs arrive."
     left_over = experiment.power.unstacked([node.name for node in experiment.topology.clients])

@@ -1,7 +1,13 @@
-"""Other tools' topology files, as what our own would hold. See docs/topologies.md."""
+"""Other tools' topology files, as what our own would hold. See docs/topologies.md.
+
+Each reader gives the values of a `topology` section, and warnings that name what it left out.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
+
+Imported = tuple[dict[str, Any], list[str]]
 
 
 def best_connected(routers: Iterable[str], links: Iterable[Iterable[str]]) -> str:

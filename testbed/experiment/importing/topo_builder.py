@@ -1,44 +1,89 @@
-"""Runs a user's Mininet file in a process of its own, and prints its topology as JSON.
+"""Prints the topology of a user's Mininet file as JSON, from a process of its own.
 
-Run as `python -m testbed.experiment.importing.topo_builder FILE CHOICE`.
+A class can hold settings, such as a link's rate. So each node and link is constructed as Mininet
+would, up to the point where it would touch the machine, and what arrives there is recorded.
+
+Run as `python -m testbed.experiment.importing.topo_builder FILE CHOICE MACHINE_CORES`.
 """
 
 import json
-import runpy
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from testbed.errors import suggest, users_traceback
+from mininet import link, node, nodelib, util
 
-
-def build(file: Path, choice: str) -> Any:
-    from mininet import clean, net, util
-
-    # Either would change the machine's own network.
-    net.Mininet.__init__ = clean.Cleanup.cleanup = clean.cleanup = _refuse
-    sys.path.insert(0, str(file.parent))
-    if not (topos := runpy.run_path(str(file)).get("topos")):
-        sys.exit("it has no `topos`. Add a last line like topos = {'mine': MyTopo}.")
-    if not choice and len(topos) > 1:
-        sys.exit(f"it has several topologies. Add `topo: NAME`. {suggest('', topos)}")
-    name, arguments, options = util.splitArgs(choice or next(iter(topos)))
-    if name not in topos:
-        sys.exit(f"it has no topology '{name}'. {suggest(name, topos)}")
-    topo = topos[name](*arguments, **options)
-    hosts = {str(host): topo.nodeInfo(host) for host in topo.hosts()}
-    return topo.switches(), hosts, topo.links(withInfo=True)
+from testbed.errors import users_traceback
+from testbed.experiment.importing.topo_script import Found, Stopped, find_topo
 
 
-def _refuse(*_: object, **__: object) -> NoReturn:
-    sys.exit("it starts Mininet when it is read. Move that under `if __name__ == '__main__':`.")
+class _End:
+    """Stands in for a node while a link is made."""
+
+    def __init__(self, name: str, warnings: list[str]) -> None:
+        self.name, self._warnings = str(name), warnings
+        self.options: dict[str, Any] = {}
+
+    def addIntf(self, interface: Any, **_: object) -> None:
+        self.options["name"] = interface.name
+
+    def cmd(self, *_: object, **__: object) -> str:
+        self._warnings.append("the commands that its link classes run are left out.")
+        return ""
+
+
+def describe(found: Found) -> dict[str, Any]:
+    topo = found.topo
+    link.Link.makeIntfPair = staticmethod(lambda *_, **__: None)
+    link.Intf.config = link.TCIntf.config = _record
+    return {
+        "switches": {str(name): _node(found, name, "switch") for name in topo.switches()},
+        "hosts": {str(name): _node(found, name, "host") for name in topo.hosts()},
+        "cables": [_cable(found, **options) for *_, options in topo.links(withInfo=True)],
+        "warnings": found.warnings,
+    }
+
+
+def _record(interface: Any, **options: Any) -> dict[str, Any]:
+    interface.node.options |= options
+    return {}
+
+
+def _node(found: Found, name: str, kind: str) -> dict[str, Any]:
+    options = dict(found.topo.nodeInfo(name))
+    make = options.pop("cls", None) or found.defaults.get(kind)
+    try:
+        if make:
+            make(name, **options)
+    except Stopped as stopped:
+        made, passed = stopped.args
+        options |= passed | {"isNat": isinstance(made, nodelib.NAT)}
+        if type(made).__module__ not in (node.__name__, nodelib.__name__, util.__name__):
+            found.warnings.append(f"what a {type(made).__name__} does as it starts is left out.")
+    return options
+
+
+def _cable(
+    found: Found, node1: str, node2: str, cls: Any = None, **options: Any
+) -> dict[str, list[Any]]:
+    """Each end's options shape what that end sends."""
+    ends = _End(node1, found.warnings), _End(node2, found.warnings)
+    if interface := found.defaults.get("intf"):
+        options.setdefault("intf", interface)
+    try:
+        (cls or found.defaults.get("link") or link.Link)(*ends, **options)
+    except (AttributeError, OSError):
+        found.warnings.append("a link class that needs a running network is left out.")
+        link.Link(*ends, **options | dict.fromkeys(["cls1", "cls2"], link.Intf))
+    return {"ends": [end.name for end in ends], "options": [end.options for end in ends]}
 
 
 if __name__ == "__main__":
+    file, choice, util.numCores.ncores = sys.argv[1], sys.argv[2], int(sys.argv[3])
     try:
         with redirect_stdout(sys.stderr):
-            described = build(Path(sys.argv[1]), sys.argv[2])
+            described = describe(find_topo(Path(file), choice))
     except Exception as error:
-        sys.exit(f"it failed:\n{users_traceback(error, sys.argv[1])}")
+        sys.exit(f"it failed:\n{users_traceback(error, file)}")
     print(json.dumps(described, default=str))

@@ -1,0 +1,72 @@
+"""Mininet's links, with one entry for all the cables between two nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from statistics import mean
+from typing import Any
+
+from testbed.experiment.base import Problem
+from testbed.experiment.units import DURATION, SHARE
+
+Options = dict[str, Any]
+
+
+@dataclass
+class Bundle:
+    near: str
+    far: str
+    # For each end, the options of its interfaces, which shape what that end sends.
+    interfaces: dict[str, list[Options]] = field(default_factory=lambda: defaultdict(list))
+
+    def rate(self, sender: str) -> str | None:
+        """Mininet's rates are in Mbit/s."""
+        rates = [_number(options, "bw") for options in self.interfaces[sender]]
+        return f"{round(sum(rates), 9)}Mbit/s" if all(rates) else None
+
+    def trunk(self) -> Options:
+        near, far = self.near, self.far
+        if self.rate(far) is None and self.rate(near):  # only `rate` can be unlimited alone
+            near, far = far, near
+        rate, back = self.rate(near), self.rate(far)
+        rates = {"rate": rate, "rate_back": None if back == rate else back}
+        return {"between": [near, far], **rates, **self.impairment()}
+
+    def impairment(self) -> dict[str, str]:
+        """One value serves both directions. The mean keeps the round trip."""
+        return {
+            key: (SHARE if key == "loss" else DURATION).format(round(mean(values), 12))
+            for key, values in self._impairments().items()
+        }
+
+    def uneven(self) -> list[str]:
+        return [key for key, values in self._impairments().items() if len(set(values)) > 1]
+
+    def _impairments(self) -> dict[str, list[float]]:
+        every = [options for end in self.interfaces.values() for options in end]
+        times = {key: [_seconds(each.get(key)) for each in every] for key in ("delay", "jitter")}
+        return times | {"loss": [SHARE.parse(f"{_number(each, 'loss')}%") for each in every]}
+
+
+def bundled(cables: Iterable[dict[str, Any]]) -> list[Bundle]:
+    bundles: dict[frozenset[str], Bundle] = {}
+    for cable in cables:
+        if len(ends := frozenset(cable["ends"])) == 2:  # a loop carries nothing
+            bundle = bundles.setdefault(ends, Bundle(*cable["ends"]))
+            for end, options in zip(cable["ends"], cable["options"], strict=True):
+                bundle.interfaces[end].append(options)
+    return list(bundles.values())
+
+
+def _number(options: Options, key: str) -> float:
+    try:
+        return float(options.get(key) or 0)
+    except (TypeError, ValueError):
+        unit = "Mbit/s" if key == "bw" else "percent"
+        raise Problem(f"{key}={options[key]!r} is not a number. Write one, in {unit}.") from None
+
+
+def _seconds(time: object) -> float:
+    """To `tc`, a bare time is in µs."""
+    text = str(time or 0)
+    return DURATION.parse(f"{text}us" if text[-1].isdigit() else text)
