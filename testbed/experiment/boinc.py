@@ -33,7 +33,7 @@ class Replicas(Section):
 
     @classmethod
     def expand(cls, written: Any) -> Any:
-        return {"map": written, "reduce": written} if isinstance(written, int) else written
+        return {"map": written, "reduce": written} if isinstance(written, int | str) else written
 
 
 class Boinc(Section):

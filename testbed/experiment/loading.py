@@ -33,7 +33,7 @@ def load_experiment(
 ) -> Experiment:
     """`source` is a file, a bundled name, or what a file would hold.
 
-    With `undilated`, time has the defaults of runs that were stored without a `dilation`.
+    With `undilated`, time and Zoo files are as for runs that were stored without a `dilation`.
     """
     if isinstance(source, Mapping):
         document = Document(json.loads(as_json(source)))
@@ -46,13 +46,13 @@ def load_experiment(
         document.values.setdefault("name", file.stem.strip()[:80])
         if file.name == "experiment.yaml" and file.with_name("events.jsonl").exists():
             undilated |= "dilation" not in document.values
-    _write_out(document)
+    _write_out(document, undilated)
     for assignment in overrides:
         if assignment.partition("=")[0].strip() in _FILE_KEYS:
             fix = "Set it whole: topology=FILE, or 'topology={file: FILE, topo: NAME}'."
             raise BadInput(f"--set {assignment}: the topology has been read by now. {fix}")
         document.override(assignment)
-        _write_out(document)
+        _write_out(document, undilated)
     if undilated:
         document.values = with_undilated_defaults(document.values)
     experiment = _validate(Experiment, document)
@@ -122,9 +122,12 @@ def _validate(kind: type[S], document: Document) -> S:
     try:
         return kind.model_validate(document.values)
     except ValidationError as error:
-        faults = _root_causes(error.errors())
-        messages = dict.fromkeys(str(document.fault(*_explain(fault))) for fault in faults[:10])
-        raise BadInput("\n".join(messages)) from None
+        faults = [_explain(fault) for fault in _root_causes(error.errors())[:10]]
+        messages = [str(document.fault(*fault)) for fault in faults]
+        # What was left out of a network may be why a router is unknown, or nodes are too few.
+        if any(path[:1] == ("topology",) or path == ("boinc", "quorum") for path, _ in faults):
+            messages += [f"Warning: {text}" for text in document.warnings(("topology",))]
+        raise BadInput("\n".join(dict.fromkeys(messages))) from None
 
 
 def _root_causes(faults: list[ErrorDetails]) -> list[ErrorDetails]:
@@ -138,20 +141,20 @@ def _root_causes(faults: list[ErrorDetails]) -> list[ErrorDetails]:
     ]
 
 
-def _write_out(document: Document) -> None:
+def _write_out(document: Document, undilated: bool) -> None:
     """Replace references and short forms by what they stand for, so `--set` can reach inside."""
     values = document.values
     if isinstance(topology := values.get("topology"), str):
         topology = {"file": topology}
     if isinstance(topology, dict) and "file" in topology:
-        values["topology"] = _read_topology(document, dict(topology))
+        values["topology"] = _read_topology(document, dict(topology), undilated)
     if isinstance(name := values.get("scheduler"), str):
         values["scheduler"] = Scheduler.expand(name)
     if isinstance(boinc := values.get("boinc"), dict):
         boinc["replicas"] = Replicas.expand(boinc.get("replicas"))
 
 
-def _read_topology(document: Document, written: dict[str, Any]) -> dict[str, Any]:
+def _read_topology(document: Document, written: dict[str, Any], undilated: bool) -> dict[str, Any]:
     """The keys beside `file` replace what the file gives."""
     at, choice = ("topology",), str(written.pop("topo", None) or "")
     if (cores := written.pop("machine_cores", None)) not in (None, *range(1, 1025)):
@@ -166,7 +169,7 @@ def _read_topology(document: Document, written: dict[str, Any]) -> dict[str, Any
         elif suffix in (".graphml", ".xml", ".gml"):
             from testbed.experiment.importing.zoo import read_zoo
 
-            read, warnings = read_zoo(file, written)
+            read, warnings = read_zoo(file, written, unmarked=undilated)
         else:
             read, warnings = document.include(file, at), []
         if suffix != ".py" and (choice or cores):

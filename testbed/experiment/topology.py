@@ -74,7 +74,7 @@ class NodeGroup(Access):
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _ImportWarnings:
     """How a topology was read has no bearing on whether it equals another."""
 
     warnings: tuple[str, ...] = field(default=(), compare=False)
@@ -87,16 +87,16 @@ class Topology(Section):
     """The volunteers: up to 20,000, and 250 on containers."""
     links: Annotated[tuple[Trunk, ...], Field(max_length=MAX_LINKS)] = ()
     """Between routers. With none, the network is a star."""
-    _reading: _Reading = PrivateAttr(_Reading())
+    _imported: _ImportWarnings = PrivateAttr(_ImportWarnings())
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What was left out of another tool's file, or assumed. They are not stored."""
-        return self._reading.warnings
+        return self._imported.warnings
 
     def with_warnings(self, warnings: tuple[str, ...]) -> Self:
         copy = self.model_copy()
-        copy._reading = _Reading(warnings)
+        copy._imported = _ImportWarnings(warnings)
         return copy
 
     @model_validator(mode="after")

@@ -115,14 +115,16 @@ def test_a_mininet_host_named_server_is_the_server(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TOPO.replace("topos", "other"), "no `topos`"),
+        ("size = 4", "no `topos`, and builds no `Topo`"),
+        ("from mininet.net import Mininet\nMininet().addHost('h1')", "subclass of `Topo`"),
+        (TOPO.replace("bw=0.5", "bw='10m'"), "bw='10m' is not a number"),
         (TOPO + "topos['b'] = Mine", "Use one of: mine, b"),
         (TOPO + "Mininet(Mine())", "starts Mininet when it is read"),
         (TOPO.replace("bw=0.5", "bw=1/0"), r"(?s)line 12.*ZeroDivisionError"),
         (TOPO + 'print "old"', "Missing parentheses"),
         (TOPO.replace("self.addLink(left, right", "dict(a=1"), "disconnected"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_mininet_file(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
@@ -165,6 +167,5 @@ def test_real_networks_run(testbed, name):
 
 
 @needs_zoo
-def test_a_real_network_in_parts_is_named_as_such():
-    with pytest.raises(BadInput, match="disconnected, in 56 parts"):
-        topology_of(ZOO / "DialtelecomCz.graphml")
+def test_a_real_network_in_parts_gives_its_largest():
+    assert len(topology_of(ZOO / "DialtelecomCz.graphml").routers) == 138

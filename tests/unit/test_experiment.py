@@ -190,3 +190,45 @@ def test_a_policys_options_stay_numbers(load, tmp_path):
 def test_a_setting_that_would_be_ignored_is_refused(load, setting, words):
     with pytest.raises(BadInput, match=words):
         load(CLEAN, setting)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("workload={jobs: [{task_time: 1s, mpas: 2}]}", "0.mpas: unknown key. Did you mean 'maps'"),
+        ("workload={jobs: [{task_time: soon}]}", "is not a duration"),
+        ("workload={model: {map: [{tiem: 1s}]}}", "Did you mean 'time'"),
+        ("workload={jobs: [{model: {map: [soon]}}]}", "is not a duration"),
+        ("faults=[{kind: partition, at: 1s, groups: [[home], [[]]]}]", "groups.1.0"),
+        ("workload={jobs: []}", "length of 0. Give at least 1"),
+    ],
+)
+def test_a_fault_in_a_list_gives_one_message(load, assignment, message):
+    with pytest.raises(BadInput, match=message) as refusal:
+        load(CLEAN, assignment)
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        ("  quorum: 2", "\xa0\xa0quorum:\xa02"),
+        ("quorum: 2", "replicas: '2'"),
+        ("quorum: 2", "transfers: \uff50\uff45\uff45\uff52\uff53"),  # `peers`, in full width
+    ],
+)
+def test_text_as_it_is_pasted_or_typed(load, clean, typed):
+    assert load(CLEAN.replace(clean, typed)) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(f"```yaml\n{CLEAN}```", "code fence"), (CLEAN.replace("up: ", "up:\xa0"), "no-break space")],
+)
+def test_what_pasting_left_behind_is_named(load, text, cause):
+    with pytest.raises(BadInput, match=cause):
+        load(text)
+
+
+def test_a_name_may_hold_a_joiner(load):
+    assert load(f"name: 👩\u200d💻\n{CLEAN}").name == "👩\u200d💻"

@@ -31,13 +31,13 @@ def read_topo(file: Path, choice: str, machine_cores: int | None) -> Imported:
     """`choice` is as for Mininet's `--topo`, and may be empty."""
     described = _build(file, choice, machine_cores or 1)
     try:
-        network = _Network(described)
-        return network.topology(machine_cores), list(dict.fromkeys(network.warnings))
+        conversion = _Conversion(described)
+        return conversion.topology(machine_cores), list(dict.fromkeys(conversion.warnings))
     except Problem as problem:
         raise BadInput(f"{file}: {problem}") from None
 
 
-class _Network:
+class _Conversion:
     def __init__(self, described: dict[str, Any]) -> None:
         self.warnings: list[str] = described["warnings"]
         self._options: dict[str, Options] = described["switches"] | described["hosts"]

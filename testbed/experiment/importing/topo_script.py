@@ -126,4 +126,4 @@ def _forbid_changes(event: str, arguments: tuple[Any, ...]) -> None:
     """This guards against a script's ordinary habits. It is not a sandbox."""
     writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
     if event in _CHANGES or (writes and arguments[0] != os.devnull):
-        raise PermissionError(f"a topology may not run programs or change files, as {event} does")
+        raise PermissionError("a script that is only read may not run programs or change files")

@@ -21,11 +21,15 @@ MAX_BYTES = 5_000_000
 DEFAULT_RATE = 1e9  # bit/s, for a link with no speed
 DEFAULT_DELAY = 0.005  # for a link with an end that has no coordinates
 _EARTH_RADIUS, _LIGHT_IN_FIBRE = 6371, 200_000  # km, and km/s
+_LINK_LABELS = "LinkLabel", "LinkType", "label"
 _MALFORMED = nx.NetworkXError, SyntaxError, ValueError, LookupError, TypeError, AttributeError
 
 
-def read_zoo(file: Path, written: Mapping[str, Any]) -> Imported:
-    """`written` holds the keys beside `file`, which may put the server and nodes at routers."""
+def read_zoo(file: Path, written: Mapping[str, Any], unmarked: bool) -> Imported:
+    """`written` holds the keys beside `file`, which may put the server and nodes at routers.
+
+    With `unmarked`, the file is read as it was for sweeps that were stored without a `dilation`.
+    """
     if file.stat().st_size > MAX_BYTES:
         raise BadInput(f"{file}: larger than {MAX_BYTES // 10**6} MB. Use a part of the network.")
     kind = "GML" if file.suffix.lower() == ".gml" else "GraphML"
@@ -33,6 +37,8 @@ def read_zoo(file: Path, written: Mapping[str, Any]) -> Imported:
         graph = _read_gml(file) if kind == "GML" else nx.read_graphml(file)
         if not graph:
             raise BadInput(f"{file}: its graph has no nodes. Give another file.")
+        if unmarked:
+            _unmark(graph)
         return _topology(graph, written)
     except UnicodeDecodeError:
         raise BadInput(f"{file}: not UTF-8 text. Save it as UTF-8.") from None
@@ -46,6 +52,13 @@ def _read_gml(file: Path) -> "nx.Graph[Any]":
     text = re.sub(r"(?m)^\s*graph\s*\[", "graph [ multigraph 1 ", text, count=1)
     graph: nx.Graph[Any] = nx.parse_gml(text, label="id")
     return graph
+
+
+def _unmark(graph: "nx.Graph[Any]") -> None:
+    for place in graph.nodes.values():
+        place.update(Internal=1, hyperedge=0)
+    for *_, link in graph.edges(data=True):
+        link.update(dict.fromkeys(_LINK_LABELS, ""))
 
 
 def _topology(graph: "nx.Graph[Any]", written: Mapping[str, Any]) -> Imported:
@@ -121,8 +134,11 @@ def _is_site(place: Mapping[str, Any]) -> bool:
 
 
 def _rate(link: Mapping[str, Any]) -> float:
-    labels = (str(link.get(key, "")) for key in ("LinkLabel", "LinkType", "label"))
-    return float(link.get("LinkSpeedRaw") or next(filter(None, map(labelled_rate, labels)), 0))
+    labels = (str(link.get(key, "")) for key in _LINK_LABELS)
+    labelled = next(filter(None, map(labelled_rate, labels)), 0)
+    stated = float(link.get("LinkSpeedRaw") or 0)
+    # For a label such as 10GEx4, the Zoo states the speed of one cable.
+    return labelled if labelled and (not stated or labelled % stated == 0) else stated
 
 
 def _delay(*ends: Mapping[str, Any]) -> float | None:
