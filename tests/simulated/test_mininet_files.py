@@ -64,7 +64,7 @@ def test_rates_for_each_direction_run_as_if_written_by_hand(testbed, write):
     link = {"up": "1Mbit/s", "down": "16Mbit/s", "delay": "20ms"}
     by_hand = {"nodes": [{"name": name, **link} for name in "ab"]}
     imported, written = (
-        testbed.run({"topology": topology, "workload": WORKLOAD}).summary["makespan_seconds"]
+        testbed.run({"topology": topology, "workload": WORKLOAD}).summary["turnaround_seconds"]
         for topology in (write(ADSL), by_hand)
     )
     assert imported == written > 32  # each node sends 4 MB at 1 Mbit/s
