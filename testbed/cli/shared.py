@@ -1,5 +1,6 @@
 """What the commands have in common: arguments, and how they end."""
 
+import io
 import signal
 import sys
 import time
@@ -29,6 +30,8 @@ Simulate = Annotated[
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's names may not fit the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     endings = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
     def interrupt_once(*_: object) -> NoReturn:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from helpers import cli
 from hypothesis import given
@@ -232,3 +234,10 @@ def test_what_pasting_left_behind_is_named(load, text, cause):
 
 def test_a_name_may_hold_a_joiner(load):
     assert load(f"name: 👩\u200d💻\n{CLEAN}").name == "👩\u200d💻"
+
+
+def test_check_prints_utf8_in_any_locale(tmp_path):
+    (tmp_path / "e.yaml").write_bytes(f"name: Zürich\n{CLEAN}".encode())
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = cli("check", tmp_path / "e.yaml", env=ascii_only, encoding="utf-8")
+    assert "name: Zürich" in done.stdout
