@@ -45,7 +45,7 @@ def figure(title, reading, unit, queries, width=6):
 
 
 def words(title, reading, queries):
-    return figure(title, reading, "none", queries).text_mode(styles.BigValueTextMode.NAME)
+    return figure(title, reading, "none", queries, 4).text_mode(styles.BigValueTextMode.NAME)
 
 
 def graph(title, reading, unit, queries):
@@ -86,6 +86,13 @@ def run_panels():
             4,
         ),
         figure(
+            "Core-seconds",
+            "The time that all tasks have used of the nodes' own cores, as in the summary.",
+            "none",
+            {"core-seconds": last(of("core_seconds_total"))},
+            4,
+        ),
+        figure(
             "Strains on the machine",
             "Above 0, the machine did not keep up and the run's timings are distorted.",
             "none",
@@ -105,10 +112,10 @@ def run_panels():
             {"{{stage}} {{state}}": f"{of('tasks')} and {states_seen}"},
         ),
         graph(
-            "CPU of each node's tasks",
-            "As a share of one undilated core. A busy core of speed 1 shows the run's cpu_scale.",
-            "percentunit",
-            {"{{node}}": per_second(of("node_cpu_seconds_total"))},
+            "Busy cores of each node",
+            "Of the node's own cores, whatever its speed and the run's cpu_scale.",
+            "none",
+            {"{{node}}": per_second(of("node_core_seconds_total"))},
         ),
         graph(
             "Jobs and lost nodes",
@@ -161,6 +168,7 @@ def network_panels():
 
 def power_panels():
     energy = {
+        "in all": of("total_energy_joules_total"),
         "stacked nodes": of("energy_joules_total"),
         "nodes in no stack": of("unstacked_energy_joules_total"),
     }
@@ -169,9 +177,9 @@ def power_panels():
     return [
         figure(
             "Energy",
-            "Modelled, of the stacked nodes with their stacks' loss, as in the summary.",
+            "Modelled, of every node with the stacks' loss, as in the summary.",
             "joule",
-            {"energy": last(energy["stacked nodes"])},
+            {"energy": last(energy["in all"])},
             8,
         ),
         *(

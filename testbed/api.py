@@ -11,6 +11,7 @@ from testbed.events import EVENTS, read_events
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
 from testbed.results.folder import RunFolder
+from testbed.results.stored import load_run
 from testbed.samples import Series, read_series
 
 __all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
@@ -19,12 +20,12 @@ Source = str | Path | Mapping[str, Any] | Experiment
 
 
 class Result:
-    """A stored run."""
+    """A stored run. One whose files are damaged raises `BadInput`."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self._files = RunFolder(self.folder)
-        self.experiment, self.summary = self._files.load()
+        self.experiment, self.summary = load_run(self._files)
 
     @cached_property
     def samples(self) -> dict[str, Series]:

@@ -14,6 +14,8 @@ from typing import Any, ClassVar, Self
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json  # several times as fast as the standard library
 
+from testbed.storage import LOG_BUFFER_BYTES, replacing, writing
+
 STAGE_KINDS = ("setup", "map", "reduce", "cleanup")
 
 # For each stored name, its class and the fields that the name stands for.
@@ -308,15 +310,22 @@ class EventLog:
     """Appends events. Unbuffered, each is one write, so many processes can share the file."""
 
     def __init__(self, path: Path, now: Callable[[], float], buffered: bool = False) -> None:
-        self._file = path.open("ab", buffering=-1 if buffered else 0)
-        self._now = now
+        self._file = path.open("ab", buffering=LOG_BUFFER_BYTES if buffered else -1)
+        self._now, self._buffered = now, buffered
 
     def record(self, event: Event) -> None:
         event.time = round(self._now(), 6)
         self._file.write(to_json(event.as_stored()) + b"\n")
+        if not self._buffered:
+            self.flush()
+
+    def flush(self) -> None:
+        with writing(self._file.name):
+            self._file.flush()
 
     def close(self) -> None:
-        self._file.close()
+        with writing(self._file.name):
+            self._file.close()
 
 
 def read_events(path: Path) -> Iterator[Event]:
@@ -327,6 +336,5 @@ def read_events(path: Path) -> Iterator[Event]:
 def sort_events(path: Path) -> None:
     """Put a log in time order: processes that share it can append a moment out of turn."""
     lines = sorted(path.read_bytes().splitlines(True), key=lambda line: from_json(line)["time"])
-    ordered = path.with_suffix(".sorted")
-    ordered.write_bytes(b"".join(lines))
-    ordered.replace(path)
+    with replacing(path) as ordered:
+        ordered.write_bytes(b"".join(lines))

@@ -22,6 +22,7 @@ from testbed.results.tally import RunState, Tally
 from testbed.simulation.application import SimulatedBoinc
 from testbed.simulation.forecast import forecast
 from testbed.simulation.simulator import simulation
+from testbed.storage import writing
 from testbed.workload import Staged, stage
 from testbed.workload.needs import memory_needed
 from testbed.workload.trial import start_seconds, try_jobs
@@ -85,7 +86,7 @@ def run(
 
 @contextmanager
 def _simulated(experiment: Experiment) -> Iterator[_Prepared]:
-    with simulation(experiment) as world:
+    with simulation(experiment) as world, writing(world.server_disk):
         staged = stage(experiment, world.server_disk, emulated=False)
         begin = partial(world.run, partial(SimulatedBoinc, staged))
         yield _Prepared(staged, world.server_disk, Circumstances("simulated"), begin)
@@ -98,7 +99,7 @@ def _emulated(experiment: Experiment, origin: float, observer: Observer) -> Iter
     from testbed.emulation.fidelity import dilation
     from testbed.emulation.launcher import emulated_boinc, emulation
 
-    with emulation(experiment, origin) as world:
+    with emulation(experiment, origin) as world, writing(world.server_disk):
         staged = stage(experiment, world.server_disk, emulated=True)
         require_memory(memory_needed(experiment, staged))
         start, trials = start_seconds(), try_jobs(staged, Disk(world.server_disk))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from testbed.storage import LOG_BUFFER_BYTES, writing
+
 Array = NDArray[np.float64]
 
 SAMPLE_SECONDS = 0.1  # on containers
@@ -35,10 +37,17 @@ class Series(NamedTuple):
 
 class SampleLog:
     def __init__(self, path: Path) -> None:
-        self._file = path.open("w", encoding="utf-8", newline="")
+        self._file = path.open("w", LOG_BUFFER_BYTES, encoding="utf-8", newline="")
         self._write = csv.writer(self._file, lineterminator="\n").writerow
         self._write(Sample._fields)
-        self.flush, self.close = self._file.flush, self._file.close
+
+    def flush(self) -> None:
+        with writing(self._file.name):
+            self._file.flush()
+
+    def close(self) -> None:
+        with writing(self._file.name):
+            self._file.close()
 
     def write(self, sample: Sample) -> None:
         time, node, cpu, container, sent, received = sample
@@ -55,9 +64,13 @@ def parse_samples(lines: Iterable[str]) -> Iterator[Sample]:
 
 
 def read_series(path: Path) -> dict[str, Series]:
-    rows: defaultdict[str, list[float]] = defaultdict(list)
     with path.open(encoding="utf-8", newline="") as lines:
-        for time, node, *counters in parse_samples(lines):
-            rows[node] += time, *counters
+        return parse_series(lines)
+
+
+def parse_series(lines: Iterable[str]) -> dict[str, Series]:
+    rows: defaultdict[str, list[float]] = defaultdict(list)
+    for time, node, *counters in parse_samples(lines):
+        rows[node] += time, *counters
     width = len(Series._fields)
     return {node: Series(*np.reshape(flat, (-1, width)).T) for node, flat in rows.items()}

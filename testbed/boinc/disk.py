@@ -10,6 +10,7 @@ from tempfile import mkdtemp
 from testbed.boinc.messages import File, Report, Task, output_names
 from testbed.mapreduce.program import stderr_of
 from testbed.mapreduce.splits import split
+from testbed.storage import require_room
 
 _PRINTED_REPORTED = 1000  # characters of a task that succeeded, from the end
 
@@ -67,6 +68,7 @@ class Disk:
         names = output_names(task.name, task.output_count)
         made = [workplace / f"out_{number}" for number in range(task.output_count)]
         if status or not all(path.exists() for path in made):
+            require_room(workplace / "out_0", stderr_of(workplace))  # no fault of the job's
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             error = stderr_of(workplace) or f"The {task.stage} program {ending} before its end."
             return Report(task.name, error=error)

@@ -13,6 +13,7 @@ from testbed.checks.history import Check
 from testbed.mapreduce.program import build_program, run_program, stderr_of
 from testbed.mapreduce.shuffle import partition
 from testbed.samples import Series
+from testbed.storage import require_room
 from testbed.workload import RealJob
 
 OUTPUT = "output_equals_sequential_run"
@@ -31,6 +32,7 @@ def output_is_right(job: RealJob, parts: list[Path]) -> Check:
         program.write_bytes(build_program(package, "reference", reduces=settings.reduces))
         (folder / "in_0").hardlink_to(job.text)
         if run_program(program, folder) or not reference.exists():
+            require_room(reference, stderr_of(folder))
             return Check(name, False, f"the sequential run failed:\n{stderr_of(folder)}")
         lines = 0
         size = max(reference.stat().st_size, sum(part.stat().st_size for part in parts))

@@ -15,6 +15,7 @@ from testbed.cli.shared import (
     exit_statuses,
 )
 from testbed.errors import BadInput
+from testbed.storage import replacing, writing
 
 
 def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
@@ -29,7 +30,7 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
         from testbed.workload.needs import memory_needed
 
         loaded = load_experiment(experiment, overrides or ())
-        with TemporaryDirectory() as folder:
+        with TemporaryDirectory() as folder, writing(folder):
             staged = stage(loaded, Path(folder), emulated=False)
             print(dump_experiment(loaded), needs_text(loaded, staged), sep="\n")
             for line in cost_lines(staged, Path(folder)):
@@ -53,7 +54,8 @@ def init(
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for name, data in files.items():
-                (folder / name).write_bytes(data)
+                with replacing(folder / name) as draft:
+                    draft.write_bytes(data)
         except OSError as error:
             raise BadInput(f"{error.filename}: {error.strerror}. Give another folder.") from None
         command = shlex.join(["testbed", "run", str(folder / "experiment.yaml"), "--simulate"])

@@ -56,8 +56,8 @@ def power(
             return
 
         from testbed.cli.text import power_rows, table
-        from testbed.results.figures import power_of_run
         from testbed.results.folder import RunFolder
+        from testbed.results.stored import power_of_run
 
         model, figures = power_of_run(RunFolder(source), overrides or ())
         print(json.dumps(figures, indent=2) if as_json else table(power_rows(model, figures)))

@@ -15,6 +15,7 @@ from testbed.cli.shared import (
     exit_statuses,
 )
 from testbed.errors import CannotEmulate
+from testbed.storage import DiskFull
 
 
 def run(
@@ -60,12 +61,14 @@ def run(
 
 
 def _draw(folder: Path) -> None:
-    """Whatever goes wrong here, the run's result and its exit status stand."""
+    """Whatever goes wrong here but a full disk, the run's result and its exit status stand."""
     from testbed.cli.text import nearby, table
     from testbed.report import write_report
 
     try:
         print(table([("report", str(write_report(nearby(folder))))]))
+    except DiskFull:
+        raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         print(

@@ -1,5 +1,6 @@
 """What the commands have in common: arguments, and how they end."""
 
+import errno
 import io
 import signal
 import sys
@@ -11,10 +12,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from testbed.errors import BadInput, CannotEmulate, JobCrashed
+from testbed.storage import DiskFull, writing
 
 STARTED = time.monotonic()
 EXIT_STATUS = {"succeeded": 0, "failed": 1, "interrupted": 130}
-ERROR_STATUS = {JobCrashed: 1, BadInput: 2, CannotEmulate: 3}
+ERROR_STATUS = {JobCrashed: 1, BadInput: 2, CannotEmulate: 3, DiskFull: 3}
+_BAD_PATH = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG
 
 ExperimentName = Annotated[
     str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as demo.")
@@ -43,11 +46,16 @@ def exit_statuses() -> Iterator[None]:
         if ending == signal.SIGINT or signal.getsignal(ending) != signal.SIG_IGN:  # as by nohup
             signal.signal(ending, interrupt_once)
     try:
-        yield
-    except (JobCrashed, BadInput, CannotEmulate) as error:
+        with writing("the command's output"):
+            yield
+    except tuple(ERROR_STATUS) as error:
         print(f"error: {error}", file=sys.stderr)
-        raise typer.Exit(ERROR_STATUS[type(error)]) from None
-    except PermissionError as error:
+        raise typer.Exit(
+            next(ERROR_STATUS[k] for k in ERROR_STATUS if isinstance(error, k))
+        ) from None
+    except OSError as error:
+        if error.errno not in _BAD_PATH:
+            raise
         print(f"error: {error.filename}: {error.strerror}. Use another path.", file=sys.stderr)
         raise typer.Exit(ERROR_STATUS[BadInput]) from None
     except KeyboardInterrupt:

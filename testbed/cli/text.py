@@ -9,7 +9,7 @@ from testbed.experiment import Experiment
 from testbed.experiment.power import Power
 from testbed.power.meter import PowerFigures
 from testbed.results.summary import CheckOutcome, Summary
-from testbed.words import count, listed, size
+from testbed.words import count, listed, number, size
 from testbed.workload import Staged
 from testbed.workload.costs import cost_of, measure_cost
 from testbed.workload.needs import memory_needed
@@ -34,6 +34,7 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
             rows.append(("wall time", f"{wall}, with {summary['setup_seconds']:.1f} s of set-up"))
         rows.append(("server", f"sent {sent}, received {received}"))
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
+        rows.append(("CPU", f"{number(summary['core_seconds'])} core-seconds"))
         rows += power_rows(experiment.power, summary["power"])
     rows += _fault_rows(summary) + _check_rows(summary["checks"])
     if (fidelity := summary["fidelity"])["verdict"] != "unmeasured":
@@ -52,12 +53,11 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
 def power_rows(
     model: Power, power: PowerFigures, source: str = "modelled"
 ) -> list[tuple[str, str]]:
-    rows = []
+    rows = [("energy", f"{power['total_energy_joules']:,.0f} J in all ({source})")]
     if power["stacks"]:
         stacks = f"{count(power['stacks'], 'stack')} of {model.stack_size}"
         if power["mean_stacks_on"] < 0.999 * power["stacks"]:
             stacks += f" ({power['mean_stacks_on']:.1f} on)"
-        drawn = f"{power['server_watts']:.1f} W in {stacks}, {power['energy_joules']:,.0f} J in all"
         meter = f"{power['window_seconds']:g} s window"
         if power["noise_floor_watts"]:
             meter += f", noise floor {power['noise_floor_watts']:.3f} W"
@@ -65,11 +65,11 @@ def power_rows(
             f"{power['conventional_loss_watts']:.2f} W at {model.conventional_efficiency:.0%}, "
             f"{power['conventional_loss_95_watts']:.2f} W at 95%"
         )
-        rows.append(("power", f"{drawn} ({source})"))
+        rows.append(("power", f"{power['server_watts']:.1f} W in {stacks}"))
         rows.append(("stack loss", f"{power['stack_loss_watts']:.3f} W ({meter})"))
         rows.append(("conventional", conventional))
     if unstacked := power["unstacked_nodes"]:
-        used = f"{power['unstacked_energy_joules']:,.0f} J ({source})"
+        used = f"{power['unstacked_energy_joules']:,.0f} J of the total"
         rows.append(("in no stack", f"{', '.join(unstacked)}: {used}"))
     return rows
 
@@ -90,7 +90,7 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
             moment = max(0, fault["time"] - (summary["setup_seconds"] or fault["time"]))
             rows.append(("fault", f"{fault['kind']} of {nodes} at {moment:.1f} s"))
     if rows or summary["reissues"] or summary["server_fallbacks"]:
-        share = summary["wasted_cpu_seconds"] / (summary["cpu_seconds"] or 1)
+        share = summary["wasted_core_seconds"] / (summary["core_seconds"] or 1)
         counts = (
             count(summary["reissues"], "reissue"),
             count(summary["server_fallbacks"], "fallback"),

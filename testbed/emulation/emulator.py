@@ -29,6 +29,7 @@ from testbed.errors import CannotEmulate
 from testbed.events import JobSubmitted, RunStopped, parse_event
 from testbed.faults.injector import FaultInjector
 from testbed.results.live import Tail
+from testbed.storage import DiskFull
 
 _PR_SET_CHILD_SUBREAPER = 36
 # Of wall time: how soon an event is noticed if it may fire a fault, and otherwise.
@@ -54,9 +55,13 @@ def main(workspace: Workspace, lock: int) -> int:
     except KeyboardInterrupt:
         pass
     except Exception as error:
-        traceback.print_exc()
+        with suppress(OSError):  # the disk may be full
+            traceback.print_exc()
         expected = isinstance(error, CannotEmulate | DockerException | OSError)
-        workspace.refusal.write_text(str(error) if expected else f"the emulator failed: {error!r}")
+        with suppress(OSError):
+            workspace.refusal.write_text(
+                str(error) if expected else f"the emulator failed: {error!r}"
+            )
         return 1
     finally:
         _tear_down(workspace)
@@ -84,6 +89,8 @@ async def _play(cluster: EmulatedCluster, spec: RunSpec) -> None:
     while not playing.done():
         if cluster.error:
             raise cluster.error
+        if isinstance(cluster.sampler.error, DiskFull):
+            raise cluster.sampler.error
         for event in map(parse_event, events.new_lines()):
             injector.observe(event)
             if timeout and isinstance(event, JobSubmitted):
@@ -115,5 +122,6 @@ def _tear_down(workspace: Workspace) -> None:
 
 if __name__ == "__main__":
     status = main(Workspace(sys.argv[1]), int(sys.argv[2]))
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stderr.flush()
     os._exit(status)  # Ray's exit handlers would wait for the processes that were just ended

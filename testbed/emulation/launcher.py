@@ -21,6 +21,7 @@ from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
 from testbed.results.live import LiveRun
 from testbed.results.tally import RunState, Tally
+from testbed.storage import require_room
 
 if TYPE_CHECKING:
     from testbed.emulation.cluster import EmulatedCluster
@@ -61,6 +62,10 @@ class Emulation:
         try:
             spec = RunSpec(self._experiment, application_on, folder, self._origin, pace)
             _emulate(self._workspace, spec, look)
+        except (CannotEmulate, ValueError) as error:  # a full disk can cut an event short
+            require_room(self.server_disk)
+            require_room(folder.events, str(error))
+            raise
         finally:
             sort_events(folder.events)
         return RunState(read_events(folder.events))

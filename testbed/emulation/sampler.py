@@ -1,6 +1,7 @@
 """Samples every node's CPU and link counters ten times a second, and watches the machine."""
 
 import threading
+import traceback
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Sampler:
     def __init__(
         self, log: SampleLog, network: Network, pace: Pace, overruns: Path, record: Record
     ) -> None:
+        self.error: Exception | None = None  # what ended the sampling before its time
         self._log = log
         self._network = network
         self._pace = pace
@@ -43,7 +45,7 @@ class Sampler:
         self._saturation = Saturation()
         self._least_free, self._swapped = psutil.virtual_memory().total, psutil.swap_memory().sin
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_sampling, name="meter", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="meter", daemon=True)
 
     def add(self, number: int, name: str, cgroups: Cgroups) -> None:
         """A restarted node is added again, and its counters go on from where they were."""
@@ -60,6 +62,14 @@ class Sampler:
         self._thread.join()
         self._sample()
         self._review(final=True)
+
+    def _run(self) -> None:
+        try:
+            self._keep_sampling()
+        except Exception as error:
+            self.error = error
+            self._verdict.sampling_failed(error)
+            traceback.print_exc()
 
     def _keep_sampling(self) -> None:
         for turn in count(1):

@@ -14,6 +14,7 @@ from testbed.experiment.topology import Node
 from testbed.faults.conditions import condition
 from testbed.monitoring.watch import Watch
 from testbed.power import equations
+from testbed.results.figures import core_seconds
 
 LABELLED_CLIENTS = 250  # all that can be emulated; a larger simulation's totals count the rest too
 _STAGES = ("map", "reduce")
@@ -29,7 +30,7 @@ class Family(NamedTuple):
 
 
 def families(watch: Watch, run: str) -> Iterator[Metric]:
-    lasting = chain(_run(watch), _work(watch), _traffic(watch), _energy(watch))
+    lasting = chain(_run(watch), _work(watch), _cpu(watch), _traffic(watch), _energy(watch))
     # What describes a moment ends with the run, or graphs and alerts would hold its last value.
     momentary = chain(_conditions(watch), _power(watch)) if watch.status == "running" else ()
     for name, help, labels, values in chain(lasting, momentary):
@@ -102,14 +103,26 @@ def _work(watch: Watch) -> Iterator[Family]:
     )
 
 
+def _cpu(watch: Watch) -> Iterator[Family]:
+    real = {node: sample.cpu_seconds for node, sample in watch.latest.items()}
+    own = core_seconds(watch.run.experiment, real)
+    yield _total(
+        "core_seconds", "Time that all tasks used of the nodes' own cores.", sum(own.values())
+    )
+    for name, help, seconds in (
+        ("core", "Time that the node's tasks used of its own cores.", own),
+        ("cpu", "Real CPU time used by the node's tasks.", real),
+    ):
+        by_node = {(node.name,): seconds.get(node.name, 0) for node in _labelled(watch)}
+        yield Family(f"node_{name}_seconds_total", help, "node", by_node)
+
+
 def _traffic(watch: Watch) -> Iterator[Family]:
-    moved, cpu, links = watch.run.tally.bytes, {}, {}
+    moved, links = watch.run.tally.bytes, {}
     for node in _labelled(watch):
         sample = watch.latest.get(node.name)
-        cpu[(node.name,)] = sample.cpu_seconds if sample else 0
         links[node.name, "up"] = sample.sent_bytes if sample else 0
         links[node.name, "down"] = sample.received_bytes if sample else 0
-    yield Family("node_cpu_seconds_total", "Real CPU time used by the node's tasks.", "node", cpu)
     yield Family(
         "link_bytes_total",
         "Bytes on the node's link, headers included: up is sent, down is received.",
@@ -126,21 +139,17 @@ def _traffic(watch: Watch) -> Iterator[Family]:
 
 
 def _energy(watch: Watch) -> Iterator[Family]:
-    joules = watch.joules
     yield _total(
         "metered_seconds", "The time that the joule counters cover.", watch.metered_seconds
     )
-    yield _total(
-        "energy_joules",
-        "Modelled energy of the stacked nodes, with their stacks' loss.",
-        joules["servers"] + joules["stack_loss"],
-    )
-    for name, help, value in (
-        ("unstacked_energy", "Modelled energy of the nodes in no stack.", joules["unstacked"]),
-        ("stack_loss", "Modelled loss of all the series stacks.", joules["stack_loss"]),
-        ("conventional_loss", "The same nodes' loss if unstacked.", joules["conventional_loss"]),
+    for name, help in (
+        ("total_energy", "Modelled energy of every node, with the stacks' loss."),
+        ("energy", "Modelled energy of the stacked nodes, with their stacks' loss."),
+        ("unstacked_energy", "Modelled energy of the nodes in no stack."),
+        ("stack_loss", "Modelled loss of all the series stacks."),
+        ("conventional_loss", "The same nodes' loss if unstacked."),
     ):
-        yield _total(f"{name}_joules", help, value)
+        yield _total(f"{name}_joules", help, watch.joules[name])
 
 
 def _conditions(watch: Watch) -> Iterator[Family]:

@@ -8,17 +8,11 @@ from math import floor, inf
 import numpy as np
 
 from testbed.experiment import Experiment
-from testbed.power import equations
-from testbed.power.meter import PowerMeter
+from testbed.power.meter import PowerFigures, PowerMeter
+from testbed.results.figures import metering_start, run_meter
 from testbed.results.folder import RunFolder
 from testbed.results.live import LiveRun, Tail
-from testbed.samples import Sample, Series, parse_samples
-
-_STACK_FIGURES = {
-    "servers": equations.server_power,
-    "stack_loss": equations.stack_loss,
-    "conventional_loss": equations.conventional_loss,
-}
+from testbed.samples import Sample, Series, parse_samples, parse_series
 
 
 class Watch:
@@ -44,9 +38,13 @@ class Watch:
             self._recent[sample.node].append(sample)
             self.latest[sample.node], self.clock = sample, max(self.clock, sample.time)
         self.run.read_events()
-        if all(node.name in self.latest for node in self._experiment.topology.clients):
+        if not all(node.name in self.latest for node in self._experiment.topology.clients):
+            return
+        if status == "running":
             self._known = max(self._known, self._horizon())
             self._integrate()
+        else:
+            self._settle()
 
     @property
     def job_states(self) -> Counter[str]:
@@ -64,8 +62,6 @@ class Watch:
         return dict(zip(nodes, amperes[:, 0].tolist(), strict=True))
 
     def _horizon(self) -> float:
-        if self.status != "running":
-            return inf
         if self.mode == "emulated":
             return min(self.latest[node.name].time for node in self._experiment.topology.clients)
         # The twin samples a node when its pace changes, so a busy node's CPU time is known late.
@@ -79,32 +75,30 @@ class Watch:
 
     def _integrate(self) -> None:
         """Meter whole windows, over the summary's span: from the first counted job to the end."""
-        tally, warm_up = self.run.tally, getattr(self._experiment.workload, "warm_up", 0)
-        metered = self._known
-        if counted := list(tally.jobs.values())[warm_up:]:
-            metered = counted[0].submitted + self.metered_seconds
-            over = self.status != "running" or self.job_states["finished"] == self.jobs
-            if over and self._known >= tally.ended:
-                seconds = tally.ended - metered
-            else:
-                seconds = floor((self._known - metered) / self._window) * self._window
-            if seconds > 1e-6:
-                self._add(metered, metered + seconds)
+        tally, metered = self.run.tally, self._known
+        if (start := metering_start(self._experiment, tally)) is not None:
+            metered = start + self.metered_seconds
+            over = self.job_states["finished"] == self.jobs
+            end = min(self._known, tally.ended) if over else self._known
+            if (seconds := floor((end - metered) / self._window) * self._window) > 0:
+                nodes = [node.name for node in self._experiment.topology.clients]
+                figures = self._meter(nodes, metered, metered + seconds).figures()
+                for name, joules in _joules(figures, seconds).items():
+                    self.joules[name] += joules
                 self.metered_seconds += seconds
         for samples in self._recent.values():
             needed = min(metered, self._known - self._window)
             del samples[: max(0, bisect_right(samples, needed, key=lambda each: each.time) - 1)]
 
-    def _add(self, start: float, end: float) -> None:
-        nodes = [node.name for node in self._experiment.topology.clients]
-        meter, model = self._meter(nodes, start, end), self._experiment.power
-        for stack in model.stacks(nodes):
-            amperes, seconds = meter.currents(stack)
-            for name, watts in _STACK_FIGURES.items():
-                self.joules[name] += float(watts(amperes, model) @ seconds)
-        for node in model.unstacked(nodes):
-            amperes, seconds = meter.currents([node])
-            self.joules["unstacked"] += float(equations.server_power(amperes, model) @ seconds)
+    def _settle(self) -> None:
+        """Take the summary's figures, whose windows fit the run. A counter must never fall."""
+        tally = self.run.tally
+        if (start := metering_start(self._experiment, tally)) is not None:
+            series = parse_series(Tail(self.folder.samples).new_lines())
+            self.metered_seconds = max(self.metered_seconds, seconds := tally.ended - start)
+            figures = run_meter(self._experiment, tally, series).figures()
+            for name, joules in _joules(figures, seconds).items():
+                self.joules[name] = max(self.joules[name], joules)
 
     def _meter(self, nodes: Sequence[str], start: float, end: float) -> PowerMeter:
         series = {
@@ -112,3 +106,13 @@ class Watch:
             for node in nodes
         }
         return PowerMeter(self._experiment, series, start, end, self.run.tally.switches)
+
+
+def _joules(figures: PowerFigures, seconds: float) -> dict[str, float]:
+    return {
+        "total_energy": figures["total_energy_joules"],
+        "energy": figures["energy_joules"],
+        "unstacked_energy": figures["unstacked_energy_joules"],
+        "stack_loss": figures["stack_loss_watts"] * seconds,
+        "conventional_loss": figures["conventional_loss_watts"] * seconds,
+    }

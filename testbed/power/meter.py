@@ -24,6 +24,7 @@ class PowerFigures(TypedDict):
     conventional_loss_watts: float
     conventional_loss_95_watts: float
     energy_joules: float
+    total_energy_joules: float
     stacks: int
     mean_stacks_on: float
     unstacked_nodes: list[str]
@@ -45,19 +46,20 @@ def power_figures(
         span = float(seconds.sum())
         stacks_on += float(seconds[currents.any(axis=0)].sum())
     servers, stack_loss, conventional_loss = map(float, joules / (span or 1))
-    alone = [currents_of([node]) for node in unstacked]
+    alone = (currents_of([node]) for node in unstacked)
+    stacked_joules = float(joules[0] + joules[1])
+    unstacked_joules = float(sum(equations.server_power(c, model) @ s for c, s in alone))
     return {
         "server_watts": servers,
         "stack_loss_watts": stack_loss,
         "conventional_loss_watts": conventional_loss,
         "conventional_loss_95_watts": servers * (1 - BEST_CONVENTIONAL_EFFICIENCY),
-        "energy_joules": float(joules[0] + joules[1]),
+        "energy_joules": stacked_joules,
+        "total_energy_joules": stacked_joules + unstacked_joules,
         "stacks": len(stacks),
         "mean_stacks_on": float(stacks_on / (span or 1)),
         "unstacked_nodes": list(unstacked),
-        "unstacked_energy_joules": float(
-            sum(equations.server_power(c, model) @ s for c, s in alone)
-        ),
+        "unstacked_energy_joules": unstacked_joules,
         "window_seconds": window,
         "noise_floor_watts": noise,
     }

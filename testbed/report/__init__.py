@@ -6,6 +6,7 @@ from typing import Literal
 
 from testbed.errors import BadInput
 from testbed.results.folder import hand_to_user
+from testbed.storage import DiskFull, shortened, write_whole
 
 FigureFormat = Literal["svg", "pdf"]
 
@@ -36,17 +37,19 @@ def write_report(
     try:
         stored = [StoredRun(folder) for folder in folders]
         text, charts = run_page(*stored) if len(stored) == 1 else comparison_page(stored)
-        page.write_text(text, encoding="utf-8")
+        write_whole(page, text)
         hand_to_user(page)
         if figures:
             (folder := figures_folder(page)).mkdir(exist_ok=True)
             for chart in charts:
                 save_figure(chart.figure, file := folder / f"{chart.name}.{figures}")
                 hand_to_user(folder, file)
+    except DiskFull:
+        raise
     except OSError as error:
         raise BadInput(f"{error.filename or page}: {error.strerror}.") from None
     return page
 
 
 def figures_folder(page: Path) -> Path:
-    return page.with_name(f"{page.stem}-figures")
+    return page.with_name(shortened(page.stem, "-figures"))

@@ -18,7 +18,15 @@ from testbed.words import scale, short
 _LOOKS = [(colour, dashes) for dashes, colour in product(("-", "--", ":"), COLOURS)]
 MOST_RUNS = len(_LOOKS)
 _IN_BARS = key.TURNAROUND, key.RESPONSE, key.SENT, key.STACK_LOSS
-_IN_TABLE = (*_IN_BARS[:3], key.RECEIVED, key.PEERS, key.ENERGY, key.STACK_LOSS, key.CONVENTIONAL)
+_IN_TABLE = (
+    *_IN_BARS[:3],
+    key.RECEIVED,
+    key.PEERS,
+    key.CPU,
+    key.ENERGY,
+    key.STACK_LOSS,
+    key.CONVENTIONAL,
+)
 _ABSENT = "\N{EN DASH}"
 
 

@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from testbed.report.page import BLUE, GREEN, GREY, ORANGE, RED, SKY, new_figure
 from testbed.results.summary import Summary
-from testbed.words import joules, seconds, size, watts
+from testbed.words import joules, number, seconds, size, watts
 
 TONES = {"succeeded": "good", "failed": "bad", "interrupted": "warning"}
 TONES |= {"faithful": "good", "distorted": "bad", "unmeasured": "plain"}
@@ -25,10 +25,6 @@ class Headline(NamedTuple):
         return None if summary["setup_seconds"] is None else self.read(summary)
 
 
-def _energy(summary: Summary) -> float:
-    return summary["power"]["energy_joules"] + summary["power"]["unstacked_energy_joules"]
-
-
 def _stack_loss(summary: Summary) -> float | None:
     return summary["power"]["stack_loss_watts"] if summary["power"]["stacks"] else None
 
@@ -42,7 +38,10 @@ RESPONSE = Headline("Mean response", lambda summary: summary["mean_response_seco
 SENT = Headline("Server sent", lambda summary: summary["server_upload_bytes"], size)
 RECEIVED = Headline("Server received", lambda summary: summary["server_download_bytes"], size)
 PEERS = Headline("Between peers", lambda summary: summary["peer_bytes"], size)
-ENERGY = Headline("Energy", _energy, joules, modelled=True)
+CPU = Headline("Core-seconds", lambda summary: summary["core_seconds"], number)
+ENERGY = Headline(
+    "Energy", lambda summary: summary["power"]["total_energy_joules"], joules, modelled=True
+)
 STACK_LOSS = Headline("Stack loss", _stack_loss, watts, modelled=True)
 CONVENTIONAL = Headline("Conventional loss", _conventional_loss, watts, modelled=True)
 

@@ -18,6 +18,8 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from testbed.storage import replacing
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PURPLE, SKY, INK, GREY = "#cc79a7", "#56b4e9", "#1f2933", "#9aa5b1"
@@ -74,7 +76,10 @@ def inline_svg(figure: Figure) -> Markup:
 @style()
 def save_figure(figure: Figure, path: Path) -> None:
     """In the format that the path's ending names."""
-    figure.savefig(path)
+    drawing = io.BytesIO()  # a PDF that fails midway on the disk cannot even be closed
+    figure.savefig(drawing, format=path.suffix[1:])
+    with replacing(path) as draft:
+        draft.write_bytes(drawing.getvalue())
 
 
 def render(template: Path | str, **values: object) -> str:

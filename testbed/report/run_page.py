@@ -86,6 +86,7 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
         key.RESPONSE: f"of {count(jobs, 'job')}" if len(run.tally.jobs) > 1 else None,
         key.SENT: f"received {size(summary['server_download_bytes'])}",
         key.PEERS: f"{count(summary['server_fallbacks'], 'fallback')} to the server",
+        key.CPU: "of the nodes' own cores",
         key.ENERGY: "modelled, all nodes",
         key.STACK_LOSS: f"modelled; {conventional} if conventional",
     }
@@ -93,7 +94,7 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
         if note is not None and (value := headline.of(summary)) is not None:
             yield headline.label, headline.write(value), note
     if summary["faults"] or summary["reissues"]:
-        wasted = summary["wasted_cpu_seconds"] / (summary["cpu_seconds"] or 1)
+        wasted = summary["wasted_core_seconds"] / (summary["core_seconds"] or 1)
         yield "Reissues", f"{summary['reissues']:,}", f"{wasted:.0%} of CPU time wasted"
 
 

@@ -11,7 +11,8 @@ from testbed.power import equations
 from testbed.report.critical_path import Wait, critical_path
 from testbed.report.history import History
 from testbed.results.figures import run_meter
-from testbed.results.folder import RunFolder, reading
+from testbed.results.folder import RunFolder
+from testbed.results.stored import load_run
 from testbed.results.tally import Tally
 from testbed.samples import Array, read_series
 
@@ -30,15 +31,13 @@ class PowerCurves(NamedTuple):
 class StoredRun:
     def __init__(self, path: Path) -> None:
         self.folder = folder = RunFolder(path)
-        self.experiment, self.summary = folder.load()
+        self.experiment, self.summary = load_run(folder)
         self.tally = Tally()
         self.history = History(self.experiment, self.tally.tasks)
-        with reading(folder.events) as file:
-            for event in read_events(file):
-                self.tally.add(event)
-                self.history.add(event)
-        with reading(folder.samples) as file:
-            self._series = read_series(file)
+        for event in read_events(folder.events):
+            self.tally.add(event)
+            self.history.add(event)
+        self._series = read_series(folder.samples)
         self.ended = self.tally.ended
         self.began = self.ended if self.tally.began is None else self.tally.began
         self.seconds = self.ended - self.began

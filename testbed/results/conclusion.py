@@ -1,6 +1,5 @@
 """After a run: collects its output, checks it, and writes the summary."""
 
-import json
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,12 +7,13 @@ from pathlib import Path
 from testbed.checks import files
 from testbed.checks.history import Check
 from testbed.experiment import Experiment
-from testbed.experiment.workload import Job
 from testbed.results.figures import Circumstances, summarise
-from testbed.results.folder import RunFolder
+from testbed.results.folder import RunFolder, part_name
+from testbed.results.integrity import seal
 from testbed.results.summary import Summary
 from testbed.results.tally import RunState
 from testbed.samples import read_series
+from testbed.storage import writing
 from testbed.workload import Staged
 
 
@@ -25,12 +25,28 @@ def conclude_run(
     state: RunState,
     run: Circumstances,
 ) -> Summary:
-    tally, series, parts = state.tally, read_series(folder.samples), {}
-    for number in staged.real:
-        if (job := tally.jobs.get(number)) and job.finished is not None:
-            alone = isinstance(experiment.workload, Job)
-            target = folder.output if alone else folder.output / f"job-{number}"
-            parts[number] = _collect([server_disk / name for name in job.outputs], target)
+    try:
+        parts = {
+            number: _collect(job.outputs, server_disk, folder.output_of(number, experiment))
+            for number in staged.real
+            if (job := state.tally.jobs.get(number)) and job.finished is not None
+        }
+        seal(folder, summary := _judge(experiment, staged, folder, parts, state, run))
+    except BaseException:
+        shutil.rmtree(folder.output, ignore_errors=True)  # some of the parts would pass for all
+        raise
+    return summary
+
+
+def _judge(
+    experiment: Experiment,
+    staged: Staged,
+    folder: RunFolder,
+    parts: Mapping[int, list[Path]],
+    state: RunState,
+    run: Circumstances,
+) -> Summary:
+    tally, series = state.tally, read_series(folder.samples)
     verdicts: list[Check] = []
     try:
         if not run.interrupted:
@@ -41,15 +57,16 @@ def conclude_run(
             verdicts.extend(_check_outputs(staged, parts))
     except KeyboardInterrupt:  # the sequential run can be long
         run = run._replace(interrupted=True)
-    summary = summarise(experiment, staged, tally, series, verdicts, run)
-    text = json.dumps(summary, indent=2, ensure_ascii=False)
-    folder.summary.write_text(f"{text}\n", encoding="utf-8")
-    return summary
+    return summarise(experiment, staged, tally, series, verdicts, run)
 
 
-def _collect(outputs: list[Path], target: Path) -> list[Path]:
+def _collect(outputs: list[str], server_disk: Path, target: Path) -> list[Path]:
     target.mkdir(parents=True)
-    return [shutil.copyfile(path, target / f"part-{n:05}") for n, path in enumerate(outputs)]
+    parts = [target / part_name(number) for number in range(len(outputs))]
+    for name, part in zip(outputs, parts, strict=True):
+        with writing(part):
+            shutil.copyfile(server_disk / name, part)
+    return parts
 
 
 def _check_outputs(staged: Staged, parts: Mapping[int, list[Path]]) -> Iterator[Check]:

@@ -2,25 +2,24 @@
 
 import platform
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
 from itertools import chain
+from math import inf
 from statistics import fmean
 from typing import NamedTuple
 
 from testbed.checks.files import OUTPUT
 from testbed.checks.history import Check
-from testbed.events import FaultFired, read_events
+from testbed.events import FaultFired
 from testbed.experiment import Experiment
 from testbed.experiment.faults import Fault
-from testbed.experiment.loading import load_power
-from testbed.experiment.power import Power
-from testbed.power.meter import PowerFigures, PowerMeter
-from testbed.results.folder import FORMAT, RunFolder, reading
-from testbed.results.summary import FaultOutcome, Fidelity, JobCost, Mode, Summary
+from testbed.power.meter import PowerMeter
+from testbed.results.folder import FORMAT
+from testbed.results.summary import FaultOutcome, Fidelity, JobCost, Mode, SizeResponse, Summary
 from testbed.results.tally import JobTally, Tally
-from testbed.samples import Series, read_series
+from testbed.samples import Series
 from testbed.workload import Staged
 from testbed.workload.costs import cost_of
 
@@ -46,11 +45,9 @@ def summarise(
     finished = [job.finished for job in tally.jobs.values() if job.finished is not None]
     complete = len(finished) == max(len(staged.plans), len(tally.jobs)) and not tally.failures
     succeeded = complete and all(check.passed for check in checks)
-    jobs = _counted_jobs(experiment, tally)
-    responses: dict[int, list[float]] = {}  # by job size
-    for job in jobs:
-        if job.finished is not None:
-            responses.setdefault(job.maps, []).append(job.finished - job.submitted)
+    jobs = _counted_jobs(experiment, tally).values()
+    responses = response_times(experiment, tally, {plan.id: plan.at for plan in staged.plans})
+    used, wasted = cpu_seconds(series), tally.tasks.wasted_cpu_seconds(series, tally.time)
     stages: dict[str, list[float]] = {}
     for job in jobs:
         for stage, end in job.stage_ended.items():
@@ -67,11 +64,8 @@ def summarise(
         "errors": tally.failures,
         "setup_seconds": began,
         "turnaround_seconds": tally.ended - began if complete and began is not None else None,
-        "mean_response_seconds": fmean(chain(*responses.values())) if responses else None,
-        "response_by_size": [
-            {"maps": maps, "jobs": len(times), "mean_seconds": fmean(times)}
-            for maps, times in sorted(responses.items())
-        ],
+        "mean_response_seconds": responses.mean,
+        "response_by_size": responses.by_size,
         "stage_seconds": {stage: fmean(times) for stage, times in stages.items()},
         "server_upload_bytes": tally.bytes["server"],
         "server_download_bytes": tally.bytes["upload"],
@@ -81,8 +75,10 @@ def summarise(
         "server_fallbacks": tally.fallbacks,
         "missed_deadlines": tally.missed_deadlines,
         "failed_downloads": tally.failed_downloads,
-        "cpu_seconds": sum(float(each.cpu_seconds[-1]) for each in series.values()),
-        "wasted_cpu_seconds": tally.tasks.wasted_cpu_seconds(series, tally.time),
+        "cpu_seconds": sum(used.values()),
+        "wasted_cpu_seconds": sum(wasted.values(), 0.0),
+        "core_seconds": sum(core_seconds(experiment, used).values()),
+        "wasted_core_seconds": sum(core_seconds(experiment, wasted).values()),
         "power": run_meter(experiment, tally, series).figures(noisy=run.mode == "emulated"),
         "checks": [{"name": c.name, "passed": c.passed, "detail": c.detail} for c in checks],
         "output_checked": any(check.name == OUTPUT for check in checks),
@@ -98,25 +94,53 @@ def summarise(
 
 
 def run_meter(experiment: Experiment, tally: Tally, series: Mapping[str, Series]) -> PowerMeter:
-    start = next((job.submitted for job in _counted_jobs(experiment, tally)), tally.ended)
-    return PowerMeter(experiment, series, start, tally.ended, tally.switches)
+    start, end = metering_start(experiment, tally), tally.ended
+    return PowerMeter(experiment, series, end if start is None else start, end, tally.switches)
 
 
-def power_of_run(folder: RunFolder, overrides: Iterable[str]) -> tuple[Power, PowerFigures]:
-    """A stored run's power figures, worked out again under other settings."""
-    experiment, summary = folder.load()
-    model = load_power(experiment.power, overrides)
-    experiment = experiment.model_copy(update={"power": model})
-    with reading(folder.events) as file:
-        tally = Tally(read_events(file))
-    with reading(folder.samples) as file:
-        meter = run_meter(experiment, tally, read_series(file))
-    return model, meter.figures(noisy=summary["mode"] == "emulated")
+def metering_start(experiment: Experiment, tally: Tally) -> float | None:
+    return next((job.submitted for job in _counted_jobs(experiment, tally).values()), None)
 
 
-def _counted_jobs(experiment: Experiment, tally: Tally) -> list[JobTally]:
+class Responses(NamedTuple):
+    mean: float | None
+    by_size: list[SizeResponse]
+
+
+def response_times(experiment: Experiment, tally: Tally, at: Mapping[int, float]) -> Responses:
+    """From when each job was due, which is `at` after the first submission.
+
+    A server that is down submits a job late, and the job's user waits through that too.
+    """
+    by_size: dict[int, list[float]] = {}
+    for number, job in _counted_jobs(experiment, tally).items():
+        if job.finished is not None:
+            due = min(job.submitted, (tally.began or 0) + at.get(number, inf))
+            by_size.setdefault(job.maps, []).append(job.finished - due)
+    return Responses(
+        fmean(chain(*by_size.values())) if by_size else None,
+        [
+            {"maps": maps, "jobs": len(times), "mean_seconds": fmean(times)}
+            for maps, times in sorted(by_size.items())
+        ],
+    )
+
+
+def cpu_seconds(series: Mapping[str, Series]) -> dict[str, float]:
+    return {node: float(each.cpu_seconds[-1]) for node, each in series.items()}
+
+
+def core_seconds(experiment: Experiment, real: Mapping[str, float]) -> dict[str, float]:
+    """For each node's real CPU time, how long one of its own cores takes to supply that."""
+    return {
+        node.name: real.get(node.name, 0.0) * node.cores / experiment.capacity(node)
+        for node in experiment.topology.everyone
+    }
+
+
+def _counted_jobs(experiment: Experiment, tally: Tally) -> dict[int, JobTally]:
     """Those after the warm-up."""
-    return list(tally.jobs.values())[getattr(experiment.workload, "warm_up", 0) :]
+    return dict(list(tally.jobs.items())[getattr(experiment.workload, "warm_up", 0) :])
 
 
 def _fault(fault: Fault, firing: FaultFired | None) -> FaultOutcome:

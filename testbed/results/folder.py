@@ -1,21 +1,17 @@
 """The run folder. See docs/run-folder.md."""
 
-import json
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, dump_experiment
-from testbed.experiment.loading import load_stored_experiment
-from testbed.results.summary import Summary
+from testbed.experiment.workload import Job
+from testbed.storage import DiskFull, file_name, write_whole, writing
 
 FORMAT = 1
 
@@ -28,34 +24,19 @@ class RunFolder:
     def create(cls, experiment: Experiment, path: Path | None) -> Self:
         """Claim a folder that is new or empty. Without a path, make one under `runs/`."""
         try:
-            folder = cls((path or _new_under_runs(experiment.name)).absolute())
-            require_unused(folder.path)
-            make_folder(folder.path)
-            # Exclusive, so that of two runs that race for a folder, one is refused.
-            with folder.experiment.open("x", encoding="utf-8") as file:
-                file.write(dump_experiment(experiment))
+            with writing(path or "runs"):
+                folder = cls((path or _new_under_runs(experiment.name)).absolute())
+                require_unused(folder.path)
+                make_folder(folder.path)
+                (folder.path / "logs").mkdir()  # of two runs that race for a folder, one fails here
+                folder.events.touch()
+                folder.samples.touch()
+                write_whole(folder.experiment, dump_experiment(experiment))
+        except DiskFull:
+            raise
         except OSError as error:
             raise BadInput(f"{error.filename}: {error.strerror}. Give another --out.") from None
-        (folder.path / "logs").mkdir()
-        folder.events.touch()
-        folder.samples.touch()
         return folder
-
-    def load(self) -> tuple[Experiment, Summary]:
-        """The experiment and summary of a stored run."""
-        for file in self.experiment, self.events, self.samples, self.summary:
-            if not file.is_file():
-                raise BadInput(
-                    f"{self.path} is not a finished run's folder: it has no {file.name}."
-                )
-        try:
-            summary: Summary = json.loads(self.summary.read_text(encoding="utf-8"))
-            stored = summary["format"]
-        except (ValueError, KeyError, TypeError):
-            raise BadInput(f"{self.summary} is not a run's summary.") from None
-        if stored != FORMAT:
-            raise BadInput(f"{self.path} has format {stored}. Use a newer testbed.")
-        return load_stored_experiment(self.experiment), summary
 
     @property
     def experiment(self) -> Path:
@@ -82,20 +63,22 @@ class RunFolder:
         return self.path / "logs" / "emulator.txt"
 
     def log(self, node: str) -> Path:
-        name = re.sub(r'[/\\%<>:"|?*]', lambda unsafe: quote(unsafe[0], safe=""), node)
-        return self.path / "logs" / f"{name}.log"
+        return self.path / "logs" / file_name(node, ".log")
+
+    @property
+    def parts(self) -> list[Path]:
+        """The output files of all its jobs."""
+        return sorted(self.output.rglob("part-*"))
+
+    def output_of(self, job: int, experiment: Experiment) -> Path:
+        return self.output if isinstance(experiment.workload, Job) else self.output / f"job-{job}"
 
     def hand_to_user(self) -> None:
         hand_to_user(self.path, *self.path.rglob("*"))
 
 
-@contextmanager
-def reading(file: Path) -> Iterator[Path]:
-    """For a stored record, which may have been cut short or edited."""
-    try:
-        yield file
-    except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{file} is damaged. Copy it again, or repeat the run.") from None
+def part_name(number: int) -> str:
+    return f"part-{number:05}"
 
 
 def hand_to_user(*paths: Path) -> None:

@@ -43,7 +43,10 @@ class Fidelity(TypedDict):
 
 
 class Summary(TypedDict):
-    """What is not required is missing from runs that earlier releases stored."""
+    """Runs that earlier releases stored lack what is not required.
+
+    They also lack the core-seconds and the total energy, which are worked out when one is opened.
+    """
 
     format: int
     name: str
@@ -66,6 +69,8 @@ class Summary(TypedDict):
     failed_downloads: int
     cpu_seconds: float
     wasted_cpu_seconds: float
+    core_seconds: float
+    wasted_core_seconds: float
     power: PowerFigures
     checks: list[CheckOutcome]
     output_checked: bool
@@ -77,6 +82,7 @@ class Summary(TypedDict):
     input_hashes: dict[str, str]
     dilation: NotRequired[float]
     wall_seconds: NotRequired[float | None]
+    file_hashes: NotRequired[dict[str, str]]
 
 
 def failures(summary: Summary) -> list[str]:

@@ -73,15 +73,15 @@ class TaskLog:
                 for task in self._held[event.node]:
                     task.spans.append(Span("killed", event.time, event.time))
 
-    def wasted_cpu_seconds(self, series: Mapping[str, Series], now: float) -> float:
-        """The CPU time of computations that no result came of.
+    def wasted_cpu_seconds(self, series: Mapping[str, Series], now: float) -> dict[str, float]:
+        """By node, the CPU time of computations that no result came of.
 
         A node's counter is shared evenly among the tasks that ran on it at each moment.
         """
         by_node: defaultdict[str, list[tuple[TaskRecord, Span]]] = defaultdict(list)
         for task, span in self.computations:
             by_node[task.node].append((task, span))
-        total = 0.0
+        totals = {}
         for node, computations in by_node.items():
             wasted = np.array([not task.used(span) for task, span in computations])
             if not wasted.any():
@@ -90,8 +90,8 @@ class TaskLog:
             edges = np.unique(spans)
             used = np.diff(np.interp(edges, series[node].time, series[node].cpu_seconds))
             share = _running(spans[wasted], edges) / np.maximum(1, _running(spans, edges))
-            total += float(used @ share)
-        return total
+            totals[node] = float(used @ share)
+        return totals
 
     def _task(self, event: events.TaskChanged | events.ComputeStarted) -> TaskRecord:
         """A task is known from its first event, which need not be its sending in a live record."""

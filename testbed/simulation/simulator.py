@@ -40,7 +40,7 @@ class Simulation:
         with ExitStack() as stack:
             loop = stack.enter_context(closing(VirtualLoop(self._tick)))
             self._log = stack.enter_context(closing(EventLog(folder.events, loop.time, True)))
-            samples = stack.enter_context(closing(SampleLog(folder.samples)))
+            self._samples = samples = stack.enter_context(closing(SampleLog(folder.samples)))
             # Searching a large run's millions of objects for cycles is slow, so do it seldom.
             stack.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(100_000)
@@ -74,6 +74,8 @@ class Simulation:
     def _tick(self) -> None:
         if time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + _WATCH_SECONDS
+            self._log.flush()
+            self._samples.flush()
             self._watch(self._state.tally)
 
     def _stop_tasks(self, loop: VirtualLoop) -> None:

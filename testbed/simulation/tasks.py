@@ -10,6 +10,7 @@ from testbed.mapreduce.limits import OUT_OF_TIME
 from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
 from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
+from testbed.storage import writing
 
 
 class Tasks:
@@ -53,7 +54,10 @@ class Tasks:
         with self._disk.workplace(task) as workplace:
             status = run_program(self._disk.path(task.program), workplace)
             if printed := stderr_of(workplace):
-                with self._folder.log(node).open("a", encoding="utf-8") as log:
+                with (
+                    writing(path := self._folder.log(node)),
+                    path.open("a", encoding="utf-8") as log,
+                ):
                     print(f"{task.name} printed:\n{printed}", file=log)
             if status == OUT_OF_TIME:
                 self._hung[task.job] = f"{printed}\nThat was {task.name}. The twin ran no more."

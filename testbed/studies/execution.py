@@ -36,7 +36,7 @@ def execute_runs(
     settings: Sequence[Setting], folder: SweepFolder, execute: Executor, watcher: Watcher
 ) -> None:
     runs = {run.name: run for setting in settings for run in setting.runs}
-    left = [run for run in runs.values() if not folder.is_done(run)]
+    left = [run for run in runs.values() if folder.summary(run) is None]
     # So that a machine that drifts favours no setting, and the time left is a fair guess.
     Random(0).shuffle(left)
     warnings = (

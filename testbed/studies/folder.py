@@ -19,7 +19,10 @@ from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.loading import with_undilated_defaults
 from testbed.results.folder import RunFolder, make_folder
+from testbed.results.integrity import Damaged
+from testbed.results.stored import load_summary
 from testbed.results.summary import Summary
+from testbed.storage import DiskFull, draft_of, write_whole
 from testbed.studies.files import Fingerprints, files_of
 from testbed.studies.plan import Labels, Run, Setting
 
@@ -41,13 +44,14 @@ class SweepFolder:
             "sha256": {},
         }
         self._fingerprints = Fingerprints()
+        self._summaries: dict[str, Summary] = {}  # by run, once its folder has been checked
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         with ExitStack() as stack:
             try:
                 make_folder(self.path)
-                ours = {self.path / _LOCK, _draft(self._file)}
+                ours = {self.path / _LOCK, draft_of(self._file)}
                 if not self._file.exists() and set(self.path.iterdir()) - ours:
                     raise BadInput(f"{self.path} holds files, and no sweep. Give another --out.")
                 stack.enter_context(FileLock(self.path / _LOCK, timeout=0))
@@ -98,9 +102,6 @@ class SweepFolder:
     def of(self, run: Run) -> RunFolder:
         return RunFolder(self.path / "runs" / run.name)
 
-    def is_done(self, run: Run) -> bool:
-        return self.of(run).summary.exists()
-
     def place_for(self, run: Run) -> Path:
         """A new one each time: the worker of a killed command may still be writing its last."""
         self._unfinished.mkdir(exist_ok=True)
@@ -114,16 +115,16 @@ class SweepFolder:
         place.rename(target)
 
     def summary(self, run: Run) -> Summary | None:
-        """None if the run crashed."""
-        folder = self.of(run)
-        if not self.is_done(run):
+        """None if the run crashed, or has yet to be made."""
+        if not self.of(run).summary.exists():
             return None
-        try:
-            summary: Summary = json.loads(folder.summary.read_bytes())
-        except ValueError:
-            fix = "Delete that run's folder, and it is run again."
-            raise BadInput(f"{folder.summary} is damaged. {fix}") from None
-        return summary
+        if run.name not in self._summaries:
+            try:
+                self._summaries[run.name] = load_summary(self.of(run))
+            except Damaged as damage:
+                fix = "Delete that run's folder, and it is run again."
+                raise BadInput(f"{damage.file} is damaged: {damage.sign}. {fix}") from None
+        return self._summaries[run.name]
 
     def crash(self, run: Run) -> str:
         """Why the run left no summary."""
@@ -131,8 +132,9 @@ class SweepFolder:
 
     def write(self, name: str, text: str) -> None:
         try:
-            _draft(self.path / name).write_text(text, encoding="utf-8", newline="")
-            _draft(self.path / name).replace(self.path / name)
+            write_whole(self.path / name, text)
+        except DiskFull:
+            raise
         except OSError as error:
             fix = "Fix that, and give the command again: finished runs are kept."
             raise BadInput(f"{self.path / name}: {error.strerror}. {fix}") from None
@@ -171,10 +173,6 @@ def began_undilated(path: Path) -> bool:
 
 def _is_undilated(setting: dict[str, Any]) -> bool:
     return "dilation" not in setting["experiment"]
-
-
-def _draft(file: Path) -> Path:
-    return file.with_name(f".{file.name}.new")
 
 
 def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:

@@ -10,11 +10,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
+from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import Any, NoReturn
 
 from testbed import runner
 from testbed.errors import BadInput, CannotEmulate, JobCrashed
+from testbed.storage import DiskFull, write_whole
 from testbed.studies.folder import ERROR_FILE
 from testbed.studies.plan import Run
 
@@ -29,13 +31,15 @@ def run_here(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings:
 
 
 def attempt(run: Run, place: Path) -> None:
-    """Leaves a run folder with a summary, or else with the error."""
+    """Leaves a run folder with a summary, or else with the error. A full disk is raised."""
     try:
         summary = runner.run(run.experiment, simulate=run.simulate, out=place)[1]
         if summary["status"] == "interrupted":
             leave_error(place, "It was interrupted.")
     except (BadInput, CannotEmulate, JobCrashed) as error:
         leave_error(place, str(error))
+    except DiskFull:
+        raise
     except Exception as error:
         leave_error(place, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")
 
@@ -44,23 +48,25 @@ def leave_error(place: Path, text: str) -> None:
     """The experiment was not at fault, so there is no result, and resuming tries again."""
     place.mkdir(exist_ok=True)
     (place / "summary.json").unlink(missing_ok=True)
-    (place / ERROR_FILE).write_text(text, encoding="utf-8")
+    write_whole(place / ERROR_FILE, text)
 
 
 def _in_processes(runs: Sequence[Run], place_for: Callable[[Run], Path], width: int) -> Endings:
     context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     context.set_forkserver_preload([__name__])
-    waiting = deque(runs)
+    waiting, full_disks = deque(runs), context.SimpleQueue()
     busy: dict[Any, tuple[multiprocessing.Process, Run, Path]] = {}
     try:
         while waiting or busy:
             while waiting and len(busy) < width:
                 place = place_for(run := waiting.popleft())
-                (process := context.Process(target=_work, args=(run, place))).start()
+                (process := context.Process(target=_work, args=(run, place, full_disks))).start()
                 busy[process.sentinel] = process, run, place
             for sentinel in wait(busy):
                 process, run, place = busy.pop(sentinel)
                 process.join()
+                if not full_disks.empty():
+                    raise full_disks.get()
                 if process.exitcode:
                     leave_error(place, f"Its process ended with status {process.exitcode}.")
                 yield run, place
@@ -71,7 +77,7 @@ def _in_processes(runs: Sequence[Run], place_for: Callable[[Run], Path], width: 
             process.join()
 
 
-def _work(run: Run, place: Path) -> None:
+def _work(run: Run, place: Path, full_disks: "SimpleQueue[DiskFull]") -> None:
     def stop_once(*_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise KeyboardInterrupt
@@ -85,7 +91,10 @@ def _work(run: Run, place: Path) -> None:
     signal.signal(signal.SIGTERM, stop_once)
     with suppress(KeyboardInterrupt):
         threading.Thread(target=stop_with_the_sweep, daemon=True).start()
-        attempt(run, place)
+        try:
+            attempt(run, place)
+        except DiskFull as error:
+            full_disks.put(error)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         return
     sys.exit(130)

@@ -1,6 +1,7 @@
 """Runs on an existing Ray cluster, whose machines need share no folder with this one."""
 
 import io
+import json
 import logging
 import os
 import socket
@@ -20,6 +21,8 @@ from urllib.parse import urlsplit
 
 from testbed.errors import BadInput, CannotEmulate
 from testbed.results.folder import RunFolder
+from testbed.results.integrity import seal
+from testbed.storage import writing
 from testbed.studies.files import relocated
 from testbed.studies.local import Endings, Executor, attempt, leave_error
 from testbed.studies.plan import Run
@@ -132,7 +135,7 @@ def _run_there(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings
         for ended in ray.wait(list(busy), timeout=1)[0]:
             place = place_for(run := busy.pop(ended))
             try:
-                with tarfile.open(fileobj=io.BytesIO(ray.get(ended))) as archive:
+                with writing(place), tarfile.open(fileobj=io.BytesIO(ray.get(ended))) as archive:
                     archive.extractall(place, filter="data")
             except RayError as error:
                 leave_error(place, f"Ray: {str(error).strip().splitlines()[-1]}\n\n{error}")
@@ -150,6 +153,8 @@ def _work(run: Run, *contents: bytes) -> bytes:
         # The record should name the user's files, and not our copies.
         for record in filter(Path.is_file, folder.path.iterdir()):
             record.write_bytes(record.read_bytes().replace(os.fsencode(root), b""))
+        if folder.summary.exists():
+            seal(folder, json.loads(folder.summary.read_bytes()))
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
             archive.add(folder.path, ".")

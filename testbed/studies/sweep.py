@@ -18,9 +18,10 @@ _PLOTTED = {
     "mean_response_seconds": ("Mean response, s", 1),
     "server_upload_bytes": ("Server upload, MB", 1e-6),
     "peer_bytes": ("Between peers, MB", 1e-6),
-    "wasted_cpu_seconds": ("Wasted CPU, s", 1),
+    "core_seconds": ("CPU, core-s", 1),
+    "wasted_core_seconds": ("Wasted CPU, core-s", 1),
     "power.stack_loss_watts": ("Modelled stack loss, W", 1),
-    "power.energy_joules": ("Modelled energy, kJ", 1e-3),
+    "power.total_energy_joules": ("Modelled energy, kJ", 1e-3),
 }
 _MAX_SERIES = 8  # one for each colour
 

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.containers, pytest.mark.alone]
 def currents(result, start, end):
     """Each node's current in each window, with times counted from the first submission."""
     folder, zero = RunFolder(result.folder), result.summary["setup_seconds"]
-    experiment, _ = folder.load()
+    experiment, _ = load_run(folder)
     meter = PowerMeter(experiment, read_series(folder.samples), zero + start, zero + end)
     return meter.currents(experiment.stacks[0])[0]
 

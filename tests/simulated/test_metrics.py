@@ -54,8 +54,8 @@ def test_counters_read_as_the_record_grows_rise_to_the_summarys_figures(
     assert 0 < scrapes[20]["energy_joules_total",] < last["energy_joules_total",]
     power, seconds = result.summary["power"], result.summary["turnaround_seconds"]
     assert last["metered_seconds_total",] == pytest.approx(seconds)
-    for name in "energy_joules", "unstacked_energy_joules":
-        assert last[f"{name}_total",] == pytest.approx(power[name], rel=0.002)
+    for name in "total_energy_joules", "energy_joules", "unstacked_energy_joules":
+        assert last[f"{name}_total",] == power[name]
     for name in "stack_loss", "conventional_loss":
         joules = power[f"{name}_watts"] * seconds
         assert last[f"{name}_joules_total",] == pytest.approx(joules, rel=0.02)

@@ -87,9 +87,17 @@ class Verdict:
     def __init__(self, record: Record, pace: Pace) -> None:
         self._record, self._pace = record, pace
         self._standing: dict[str, str] = {}
+        self._lasting: dict[str, str] = {}  # which no later measurement can take back
+
+    def sampling_failed(self, error: Exception) -> None:
+        self._lasting["meter"] = reason = (
+            f"Sampling stopped before the run did ({type(error).__name__}: {error}), so its "
+            "figures of power and fidelity cannot be trusted. See logs/emulator.txt, and repeat it."
+        )
+        self._record(MachineStrained("meter", reason))
 
     def review(self, strain: Strain, final: bool) -> None:
-        found = reasons(strain, self._pace)
+        found = reasons(strain, self._pace) | self._lasting
         for kind in sorted(self._standing.keys() - found.keys()):
             self._record(MachineRecovered(kind))
         for kind, reason in found.items():

@@ -148,7 +148,7 @@ class GreenMapPaper(Paper):
         rows = []
         for load, policy in ((load, policy) for load in self._loads for policy in POLICIES):
             if each := results.get(at(policy, load)):
-                energy = mean(each["power.energy_joules"])
+                energy = mean(each["power.total_energy_joules"])
                 slower = change(each[RESPONSE], results[at("fifo", load)][RESPONSE])
                 loss = mean(each[LOSS]), ratio(each[AT_85], each[LOSS])
                 cells = map(shown, (*loss, energy and energy.scaled(1e-3), mean(each[RESPONSE])))

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from testbed.events import read_events
 from testbed.report.page import Chart, new_figure
 from testbed.results.figures import run_meter
+from testbed.results.stored import load_run
 from testbed.results.tally import Tally
 from testbed.samples import Array, read_series
 from testbed.studies.estimates import Estimate, mean
@@ -96,6 +97,6 @@ def _plot_currents(column: Sequence[Axes], outcome: Outcome) -> None:
 
 
 def _currents(run: Ended) -> tuple[Array, Array]:
-    experiment, _ = run.folder.load()
+    experiment, _ = load_run(run.folder)
     tally, series = Tally(read_events(run.folder.events)), read_series(run.folder.samples)
     return run_meter(experiment, tally, series).currents(experiment.stacks[0])

@@ -1,0 +1,55 @@
+"""Whether a finished run's files are whole."""
+
+import csv
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from testbed.errors import BadInput
+from testbed.results.folder import RunFolder
+from testbed.results.summary import Summary
+from testbed.storage import write_whole
+
+
+class Damaged(BadInput):
+    def __init__(self, file: Path, sign: str) -> None:
+        super().__init__(f"{file} is damaged: {sign}. Copy it again, or repeat the run.")
+        self.file, self.sign = file, sign
+
+
+def seal(folder: RunFolder, summary: Summary) -> None:
+    """Write the summary with the other files' hashes. Only then does the run count as finished."""
+    summary["file_hashes"] = _hashes(folder)
+    write_whole(folder.summary, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+
+
+def require_hashes(folder: RunFolder, sealed: Mapping[str, str]) -> None:
+    found = _hashes(folder)
+    for name in {**sealed, **found}:
+        if name not in found:
+            raise Damaged(folder.path / name, "it is missing")
+        if name not in sealed:
+            raise Damaged(folder.output, f"the run did not write {name}")
+        if found[name] != sealed[name]:
+            raise Damaged(folder.path / name, "it has been cut short or changed since the run")
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[Path]:
+    """For a stored record, which may have been cut short or edited."""
+    try:
+        yield file
+    except (ValueError, KeyError, TypeError, AttributeError, csv.Error):
+        raise Damaged(file, "it cannot be read") from None
+
+
+def _hashes(folder: RunFolder) -> dict[str, str]:
+    files = folder.experiment, folder.events, folder.samples, *folder.parts
+    return {file.relative_to(folder.path).as_posix(): sha256(file) for file in files}
+
+
+def sha256(file: Path) -> str:
+    with file.open("rb") as data:
+        return hashlib.file_digest(data, "sha256").hexdigest()

@@ -1,0 +1,50 @@
+"""Opens a finished run's folder, and refuses one that is damaged."""
+
+import json
+from collections.abc import Iterable
+
+from testbed.errors import BadInput
+from testbed.events import read_events
+from testbed.experiment import Experiment
+from testbed.experiment.loading import load_power, load_stored_experiment
+from testbed.experiment.power import Power
+from testbed.power.meter import PowerFigures
+from testbed.results.figures import run_meter
+from testbed.results.folder import FORMAT, RunFolder
+from testbed.results.integrity import Damaged, reading, require_hashes
+from testbed.results.summary import Summary
+from testbed.results.tally import Tally
+from testbed.results.unsealed import check_and_complete
+from testbed.samples import read_series
+
+
+def load_run(folder: RunFolder) -> tuple[Experiment, Summary]:
+    summary = load_summary(folder)
+    return load_stored_experiment(folder.experiment), summary
+
+
+def load_summary(folder: RunFolder) -> Summary:
+    """Checks all the folder's files first."""
+    for file in folder.experiment, folder.events, folder.samples, folder.summary:
+        if not file.is_file():
+            raise BadInput(f"{folder.path} is not a finished run's folder: it has no {file.name}.")
+    with reading(folder.summary) as file:
+        summary: Summary = json.loads(file.read_bytes())
+        if summary["format"] != FORMAT:
+            raise BadInput(f"{folder.path} has format {summary['format']}. Use a newer testbed.")
+        if "file_hashes" in summary:
+            require_hashes(folder, summary["file_hashes"])
+        else:
+            check_and_complete(folder, summary)
+    if missing := Summary.__required_keys__ - summary.keys():
+        raise Damaged(folder.summary, f"it has no `{min(missing)}`")
+    return summary
+
+
+def power_of_run(folder: RunFolder, overrides: Iterable[str]) -> tuple[Power, PowerFigures]:
+    """A stored run's power figures, worked out again under other settings."""
+    experiment, summary = load_run(folder)
+    model = load_power(experiment.power, overrides)
+    experiment = experiment.model_copy(update={"power": model})
+    meter = run_meter(experiment, Tally(read_events(folder.events)), read_series(folder.samples))
+    return model, meter.figures(noisy=summary["mode"] == "emulated")

@@ -1,0 +1,102 @@
+"""Writing files on a disk that may fill, under names that may come from the user."""
+
+import errno
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from urllib.parse import quote
+
+# So large that a log reaches the disk only when it is flushed, where an error can be handled.
+LOG_BUFFER_BYTES = 1 << 24
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT
+_MOST_NAME_BYTES = 255
+_PROBE_BYTES = 1 << 16
+
+
+class DiskFull(OSError):
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}. Free some space, and try again."
+
+
+@contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    """Turns whatever error a full disk leads to into `DiskFull`, by default about `path`."""
+    try:
+        yield
+    except Exception as error:
+        for cause in _causes(error):
+            if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+                file = cause.filename2 or cause.filename or path
+                raise DiskFull(cause.errno, cause.strerror, str(file)) from None
+            if getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL":
+                raise DiskFull(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from None
+        raise
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """The earliest comes first."""
+    if error.__context__:
+        yield from _causes(error.__context__)
+    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        yield from _causes(member)
+    yield error
+
+
+def require_room(path: Path, printed: str = "") -> None:
+    """After another process has failed: raises `DiskFull` if that is why.
+
+    It was writing `path`, and it `printed` this, unless the disk was too full even for that.
+    """
+    for number in _NO_ROOM:
+        if os.strerror(number) in printed:
+            raise DiskFull(number, os.strerror(number), str(path))
+    try:
+        with TemporaryFile(dir=path.parent) as probe:
+            probe.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise DiskFull(error.errno, error.strerror, str(path)) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which then becomes `path`. So `path` is whole, or as it was."""
+    target = path.resolve()  # a link stays a link
+    draft = draft_of(target)
+    try:
+        with writing(path):
+            yield draft
+            draft.replace(target)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_whole(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(shortened(f".{path.name}", ".new"))
+
+
+def file_name(name: str, ending: str) -> str:
+    """For a name of the user's, which may hold any character. Different names stay different."""
+    return shortened(re.sub(r'[/\\%<>:"|?*]', lambda each: quote(each[0], safe=""), name), ending)
+
+
+def shortened(stem: str, ending: str) -> str:
+    """If they are too long for a file's name, the end of the stem gives way to its hash."""
+    if len(os.fsencode(stem + ending)) <= _MOST_NAME_BYTES:
+        return stem + ending
+    ending = f"-{hashlib.sha256(os.fsencode(stem)).hexdigest()[:12]}{ending}"
+    return os.fsencode(stem)[: _MOST_NAME_BYTES - len(ending)].decode(errors="ignore") + ending
