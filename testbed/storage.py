@@ -29,7 +29,10 @@ def writing(path: Path | str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        for cause in _causes(error):
+        causes = list(_causes(error))
+        if named := [cause for cause in causes if isinstance(cause, DiskFull)]:
+            raise named[0] from None
+        for cause in causes:
             if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
                 file = cause.filename2 or cause.filename or path
                 raise DiskFull(cause.errno, cause.strerror, str(file)) from None

@@ -6,6 +6,7 @@ from helpers import run, write_experiment
 
 from testbed.power.meter import PowerMeter
 from testbed.results.folder import RunFolder
+from testbed.results.stored import load_run
 from testbed.samples import read_series
 
 pytestmark = [pytest.mark.containers, pytest.mark.alone]

@@ -92,16 +92,13 @@ def test_a_sweep_refuses_a_damaged_run_before_it_makes_another(tmp_path):
 
 
 def test_names_that_are_too_long_for_a_file(tmp_path):
-    names = (
-        "\N{GRINNING FACE}" * 79 + "a",
-        "\N{GRINNING FACE}" * 79 + "b",
-        "/" * 79 + "\u8282" * 1,
-        "n",
-    )
+    face = "\N{GRINNING FACE}"
+    names = face * 79 + "a", face * 79 + "b", "/" * 60 + face * 20, "n"
     job = {"mapper": "echo hello >&2; cat", "reducer": "cat"}
     workload = {"job": job, "input": {"generate": "1kB"}, "maps": 2, "reduces": 1}
-    nodes = [{"name": name} for name in names[:2]] + [{"name": names[2], "count": 1}, {"name": "n"}]
-    result = simulate(tmp_path, nodes, name=names[0], workload=workload)
+    result = simulate(
+        tmp_path, [{"name": each} for each in names], name=names[0], workload=workload
+    )
     logs = {log.name: log.read_text() for log in (result.folder / "logs").iterdir()}
     assert len(logs) == 4 and "n.log" in logs and all("hello" in text for text in logs.values())
     longest = tmp_path / f"{'p' * 250}.html"
