@@ -29,7 +29,7 @@ def writing(path: Path | str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        causes = list(_causes(error))
+        causes = _causes(error)
         if named := [cause for cause in causes if isinstance(cause, DiskFull)]:
             raise named[0] from None
         for cause in causes:
@@ -41,13 +41,13 @@ def writing(path: Path | str) -> Iterator[None]:
         raise
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
+def _causes(error: BaseException) -> list[BaseException]:
     """The earliest comes first."""
-    if error.__context__:
-        yield from _causes(error.__context__)
-    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-        yield from _causes(member)
-    yield error
+    causes = [error]
+    for cause in causes:  # which grows
+        members = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+        causes += [each for each in (cause.__context__, *members) if each and each not in causes]
+    return causes[::-1]
 
 
 def require_room(path: Path, printed: str = "") -> None:
