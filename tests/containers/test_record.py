@@ -3,8 +3,8 @@
 import pytest
 from disks import small_disk, unwritten_file
 from helpers import cli, write_experiment
-from live import PATIENCE, Live, launched
 
+from containers.live import PATIENCE, Live, launched
 from testbed.emulation.workspace import Workspace
 
 pytestmark = pytest.mark.containers
