@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from testbed.boinc.messages import CpuLoad, File
@@ -84,4 +85,4 @@ class JobPlan:
 class ServerConfig(NamedTuple):
     plans: list[JobPlan]  # those that are known before the run, in order of time
     arrival_rate: float  # jobs a second, as the server's operator knows it
-    policy_source: bytes = b""  # of a user's own
+    policy_source: Path | None = None  # of a user's own: its folder on the server's disk

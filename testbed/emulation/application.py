@@ -75,6 +75,8 @@ class EmulatedBoinc(BoincApplication):
 
 class ServerRole(Role):
     def __init__(self, project: Project, config: ServerConfig, accounts: dict[str, Node]) -> None:
+        if config.policy_source:  # the container has the server's disk at another path
+            config = config._replace(policy_source=Path(DISK, config.policy_source.name))
         self._project, self._config, self._accounts = project, config, accounts
 
     async def start(self, context: NodeContext, stack: AsyncExitStack) -> None:

@@ -29,12 +29,7 @@ def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
     if isinstance(job.job, str):
         with reporting_errors(document, *at, "job") as folder:
             found["job"] = _job(job.job, folder, job.reduces > 0)
-    shipped: list[str] = []
-    for position, pattern in enumerate(job.files):
-        with reporting_errors(document, *at, "files", position) as folder:
-            # A link keeps its own name, by which the job knows it.
-            shipped += map(os.path.abspath, _matches(pattern, folder))
-    found["files"] = tuple(shipped)
+    found["files"] = listed_paths(job.files, document, at)
     if isinstance(job.input, tuple):
         files: list[str] = []
         for position, pattern in enumerate(job.input):
@@ -42,6 +37,16 @@ def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
                 files += _input_files(pattern, folder)
         found["input"] = tuple(files)
     return job.model_copy(update=found)
+
+
+def listed_paths(patterns: tuple[str, ...], document: Document, at: KeyPath) -> tuple[str, ...]:
+    """What the `files` of the section `at` stands for."""
+    paths: list[str] = []
+    for position, pattern in enumerate(patterns):
+        with reporting_errors(document, *at, "files", position) as folder:
+            # A link keeps its own name, by which the user's code knows it.
+            paths += map(os.path.abspath, _matches(pattern, folder))
+    return tuple(paths)
 
 
 def _job(name: str, folder: Path, reduces: bool) -> str:

@@ -19,6 +19,10 @@ from testbed.experiment.boinc import Replicas
 from testbed.experiment.document import Document
 from testbed.experiment.job_files import with_files
 from testbed.experiment.paths import find, reporting_errors
+from testbed.experiment.policy_files import (
+    leave_files_to_a_class_that_takes_them,
+    with_policy_files,
+)
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler, is_file
 from testbed.experiment.schema import Experiment
@@ -55,15 +59,11 @@ def load_experiment(
         _write_out(document, undilated)
     if undilated:
         document.values = with_undilated_defaults(document.values)
+    leave_files_to_a_class_that_takes_them(document)
     experiment = _validate(Experiment, document)
-    found: dict[str, Section] = {
-        "topology": experiment.topology.with_warnings(document.warnings(("topology",))),
-        "workload": with_files(experiment.workload, document),
-    }
-    if is_file((scheduler := experiment.scheduler).name):
-        with reporting_errors(document, "scheduler", "name") as folder:
-            file = find(scheduler.name, folder, {}, "policy")
-        found["scheduler"] = scheduler.model_copy(update={"name": str(file.resolve())})
+    found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
+    if is_file(experiment.scheduler.name):
+        found["scheduler"] = with_policy_files(experiment.scheduler, document)
     return experiment.model_copy(update=found)
 
 

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from testbed.errors import suggest
 from testbed.experiment.base import Number, Problem, Section
 from testbed.experiment.units import Duration, Period
+from testbed.experiment.workload import listed_files
 
 POLICIES = {
     "fifo": "Hadoop's default: the oldest task goes to the node with the most free slots.",
@@ -42,6 +43,12 @@ class Scheduler(Section):
     """The longest that `greenmap` holds tasks. By default, ln 10 over the jobs' arrival rate."""
     scaling: Scaling | None = None
     """Turns whole stacks off and on, under any policy. `{}` takes the defaults."""
+    # Not stored while empty, so that the runs of older sweeps keep their names.
+    files: Annotated[tuple[str, ...], BeforeValidator(listed_files)] = Field(
+        default=(), exclude_if=lambda files: not files
+    )
+    """Files, folders or patterns to put in your own policy's working folder, up to 100 MB. Modules
+    that it imports from beside it travel without being listed."""
     options: dict[str, JsonValue] | None = None
     """Arguments for your own policy's class. They can also be written beside `name`."""
 
@@ -61,4 +68,6 @@ class Scheduler(Section):
         if self.options and not is_file(self.name):
             fix = "Write a bundled policy's keys beside `name`."
             raise Problem(f"only a policy of your own takes these. {fix}", "options")
+        if self.files and not is_file(self.name):
+            raise Problem("only a policy of your own reads files. Remove them.", "files")
         return self

@@ -41,7 +41,7 @@ def _input(written: Any) -> Generated | list[str]:
 Input = Annotated[Generated | tuple[str, ...], BeforeValidator(_input)]
 
 
-def _files(written: Any) -> list[str]:
+def listed_files(written: Any) -> list[str]:
     paths = written if isinstance(written, list) else [written]
     if not all(isinstance(path, str | int) and path != "" for path in paths):
         raise Problem("write a path, a folder, a pattern or a list of them.")
@@ -96,7 +96,7 @@ class Job(Section):
 
     job: Annotated[str | Commands, BeforeValidator(_job)] = "wordcount"
     """A bundled job, a Python file of your own, or `{mapper: COMMAND, reducer: COMMAND}`."""
-    files: Annotated[tuple[str, ...], BeforeValidator(_files)] = ()
+    files: Annotated[tuple[str, ...], BeforeValidator(listed_files)] = ()
     """Files, folders or patterns to put in the job's working folder, up to 100 MB. Modules that a
     Python job imports from beside it travel without being listed."""
     parameters: Annotated[dict[str, Text], AfterValidator(_parameters)] = Field(default={})

@@ -3,7 +3,9 @@
 import inspect
 import linecache
 import sys
+from collections.abc import Callable
 from importlib.util import decode_source
+from pathlib import Path
 from types import ModuleType
 
 from testbed.errors import BadInput, users_traceback
@@ -14,30 +16,43 @@ from testbed.scheduling.fifo import Fifo
 from testbed.scheduling.greenmap import GreenMap
 from testbed.scheduling.policy import Policy
 from testbed.scheduling.scaling import Scaled
+from testbed.scheduling.surroundings import Surrounded, Surroundings
 
 _BUNDLED = {"fifo": Fifo, "greenmap": GreenMap, "balanced": Balanced, "adaptive": Adaptive}
 
 
-def make_policy(settings: Scheduler, source: bytes) -> Policy:
-    """`source` is the text of a user's file, which the server's container cannot see."""
+def make_policy(settings: Scheduler, folder: Path | None) -> Policy:
+    """`folder` has copies of a user's files, since the server's container cannot see them."""
+    if folder is None:
+        policy = _made(lambda: _BUNDLED[settings.name], settings)
+    else:
+        with (surroundings := Surroundings(folder, as_working_folder=bool(settings.files))):
+            copy = folder / Path(settings.name).name
+            policy = _made(lambda: _class_in(settings.name, copy), settings)
+        if len(list(folder.iterdir())) > 1:
+            policy = Surrounded(policy, surroundings)
+    return Scaled(policy, settings.scaling) if settings.scaling else policy
+
+
+def _made(find_class: Callable[[], type[Policy]], settings: Scheduler) -> Policy:
     try:
-        kind = _BUNDLED.get(settings.name) or _class_in(settings.name, source)
+        kind = find_class()
         options = {} if settings.name in _BUNDLED else dict(settings.options or {})
         if settings.timer is not None and "timer" in inspect.signature(kind).parameters:
             options["timer"] = settings.timer
-        policy = kind(**options)
+        return kind(**options)
     except BadInput:
         raise
     except Exception as error:
         cause = users_traceback(error, settings.name)
         raise BadInput(f"{settings.name} cannot be used as a policy:\n{cause}") from None
-    return Scaled(policy, settings.scaling) if settings.scaling else policy
 
 
-def _class_in(file: str, source: bytes) -> type[Policy]:
-    text = decode_source(source)
+def _class_in(file: str, copy: Path) -> type[Policy]:
+    text = decode_source(copy.read_bytes())
     linecache.cache[file] = len(text), None, text.splitlines(True), file  # for tracebacks
     module = sys.modules["users_policy"] = ModuleType("users_policy")
+    module.__file__ = str(copy)
     exec(compile(text, file, "exec"), vars(module))
     policies = {
         kind

@@ -10,12 +10,12 @@ from testbed import bundled
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.workload import Job, Trace, job_settings
-from testbed.workload.job_package import pack
+from testbed.workload.job_package import pack, policy_files
 
 
 def files_of(experiment: Experiment) -> list[str]:
     """Loading made each path absolute. Other names are of bundled things, which workers have."""
-    named = [experiment.scheduler.name]
+    named = list(map(str, policy_files(experiment.scheduler).values()))
     for job in job_settings(experiment.workload):
         if isinstance(job, Trace):
             named.append(job.trace)
@@ -32,7 +32,7 @@ def _bundled(job: Job) -> Path | None:
 def relocated(experiment: Experiment, files: Iterable[str], root: Path) -> Experiment:
     """With each file's whole path below `root`, so that neighbours stay neighbours."""
     jobs = (job for job in job_settings(experiment.workload) if isinstance(job, Job))
-    paths = {*files, *(file_or_folder for job in jobs for file_or_folder in job.files)}
+    paths = {*files, *experiment.scheduler.files, *(path for job in jobs for path in job.files)}
 
     def move(value: Any) -> Any:
         if isinstance(value, dict):

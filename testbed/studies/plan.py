@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -15,12 +16,12 @@ from ruamel.yaml.error import YAMLError
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, load_experiment
-from testbed.experiment.scheduler import is_file
 from testbed.experiment.workload import Job, job_settings
 from testbed.mapreduce.splits import join
-from testbed.scheduling.loader import make_policy
+from testbed.storage import writing
 from testbed.studies.files import files_of
 from testbed.workload.arrivals import arrivals
+from testbed.workload.job_package import copy_policy
 
 MAX_RUNS = 10_000
 # Sweeps that were stored without these keys name their runs without them.
@@ -130,8 +131,8 @@ class Sweep:
         """The checks that a run makes only as it starts."""
         arrivals(experiment)
         files_of(experiment)
-        if is_file(policy := experiment.scheduler.name):
-            make_policy(experiment.scheduler, Path(policy).read_bytes())
+        with TemporaryDirectory() as folder, writing(folder):
+            copy_policy(experiment.scheduler, Path(folder))
         for job in job_settings(experiment.workload):
             if isinstance(job, Job) and isinstance(job.input, tuple):
                 self._read_once(job.input, job.encoding)

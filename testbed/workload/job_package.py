@@ -1,13 +1,17 @@
-"""Which files travel with a job: its Python file, the neighbours that it imports, and `files`."""
+"""Which files travel with a job or a policy: its own, the neighbours it imports, and `files`."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from testbed import bundled
 from testbed.errors import BadInput
+from testbed.experiment.scheduler import Scheduler, is_file
 from testbed.experiment.workload import Commands, Job
 from testbed.mapreduce.program import Package
+from testbed.scheduling.loader import make_policy
+from testbed.scheduling.surroundings import is_ours_or_pythons
 
 MAX_SHIPPED_BYTES = 100_000_000
 
@@ -15,34 +19,59 @@ MAX_SHIPPED_BYTES = 100_000_000
 def pack(job: Job) -> tuple[Package, dict[str, Path]]:
     """The job as it travels, and where each of its files came from."""
     entry: str | tuple[str, str]
-    found: list[tuple[Path, Path]] = []  # each file, and the folder that its name starts from
     if isinstance(job.job, Commands):
-        entry = job.job.mapper, job.job.reducer or ""
+        entry, modules = (job.job.mapper, job.job.reducer or ""), []
     else:
         file = bundled.JOBS.get(job.job, Path(job.job))
-        entry = file.name
-        found += [(module, file.parent) for module in _with_neighbours(file)]
-    for path in map(Path, job.files):
+        entry, modules = file.name, _with_neighbours(file)
+    sources = _sources(modules, job.files, "workload.files", "Give large data as `input`.")
+    files = {name: _read(path) for name, path in sources.items()}
+    return Package(entry, files, job.parameters, job.time_limit, job.memory_limit), sources
+
+
+def policy_files(scheduler: Scheduler) -> dict[str, Path]:
+    """By their names in the policy's folder. A bundled policy has none."""
+    if not is_file(scheduler.name):
+        return {}
+    modules = _with_neighbours(Path(scheduler.name), is_ours_or_pythons)
+    return _sources(modules, scheduler.files, "scheduler.files", "List fewer.")
+
+
+def copy_policy(scheduler: Scheduler, folder: Path) -> Path | None:
+    """Gives the folder if it is needed, once the policy has been seen to load from it."""
+    if not (files := policy_files(scheduler)):
+        return None
+    for name, source in files.items():
+        (copy := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(_read(source))
+        copy.chmod(0o755)
+    make_policy(scheduler, folder)
+    return folder
+
+
+def _sources(modules: list[Path], listed: Iterable[str], key: str, fix: str) -> dict[str, Path]:
+    # Each file, and the folder that its name starts from.
+    found = [(module, modules[0].parent) for module in modules]
+    for path in map(Path, listed):
         found += [(each, path.parent) for each in _visible_files(path)]
     sources: dict[str, Path] = {}
     for path, root in found:
         name = path.relative_to(root).as_posix()
         if not (other := sources.setdefault(name, path)).samefile(path):
-            raise BadInput(f"workload.files: {other} and {path} would both be {name}. Rename one.")
+            raise BadInput(f"{key}: {other} and {path} would both be {name}. Rename one.")
     if (size := sum(path.stat().st_size for path in sources.values())) > MAX_SHIPPED_BYTES:
         raise BadInput(
-            f"workload.files: they hold {size / 1e6:,.0f} MB, and the limit is "
-            f"{MAX_SHIPPED_BYTES / 1e6:.0f} MB. Give large data as `input`."
+            f"{key}: they hold {size / 1e6:,.0f} MB, and the limit is "
+            f"{MAX_SHIPPED_BYTES / 1e6:.0f} MB. {fix}"
         )
-    files = {name: _read(path) for name, path in sources.items()}
-    return Package(entry, files, job.parameters, job.time_limit, job.memory_limit), sources
+    return sources
 
 
-def _with_neighbours(file: Path) -> list[Path]:
+def _with_neighbours(file: Path, skip: Callable[[str], bool] = lambda name: False) -> list[Path]:
     """A file, and the modules and whole packages beside it that it imports, however indirectly."""
     modules = [file]
     for module in modules:  # which grows
-        for name in _imported(module):
+        for name in filterfalse(skip, _imported(module)):
             beside = file.parent / f"{name}.py", *sorted((file.parent / name).glob("**/*.py"))
             modules += [path for path in beside if path.is_file() and path not in modules]
     return modules

@@ -14,15 +14,13 @@ from testbed.boinc.messages import CpuLoad, File
 from testbed.boinc.plans import JobPlan, ServerConfig, Shuffle, Stage, Work
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
-from testbed.experiment.scheduler import is_file
 from testbed.experiment.task_times import TaskTimes
 from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
 from testbed.mapreduce.program import Package, build_modelled_program, build_program
 from testbed.mapreduce.splits import generate_text, join, split
-from testbed.scheduling.loader import make_policy
 from testbed.workload.arrivals import Arrival, arrival_rate, arrivals
 from testbed.workload.costs import cost_of
-from testbed.workload.job_package import pack
+from testbed.workload.job_package import copy_policy, pack, policy_files
 
 
 class RealJob(NamedTuple):
@@ -38,7 +36,7 @@ class Staged:
     paced: set[int] = field(default_factory=set)  # ids
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each shipped file and input
     arrival_rate: float = 0.0
-    policy_source: bytes = b""
+    policy_source: Path | None = None
 
     @property
     def config(self) -> ServerConfig:
@@ -48,10 +46,9 @@ class Staged:
 def stage(experiment: Experiment, folder: Path, *, emulated: bool) -> Staged:
     """Only on containers are tasks paced, and does a modelled job's input have bytes."""
     stager = _Stager(experiment, Disk(folder), emulated)
-    if is_file(policy := experiment.scheduler.name):
-        stager.staged.policy_source = Path(policy).read_bytes()
-        stager.staged.hashes[policy] = _sha256(Path(policy))
-        make_policy(experiment.scheduler, stager.staged.policy_source)  # to refuse a bad one now
+    stager.staged.policy_source = copy_policy(experiment.scheduler, folder / "policy")
+    for file in policy_files(experiment.scheduler).values():
+        stager.staged.hashes[str(file)] = _sha256(file)
     for arrival in (stream := arrivals(experiment)):
         stager.add(arrival)
     _require_output_to_falsify(experiment, stager.staged.plans)

@@ -3,6 +3,7 @@
 import pytest
 from helpers import REPOSITORY, run, write_experiment
 from job_examples import WORDS, save_examples
+from own_policy import chosen, write_policy
 from ruamel.yaml import YAML
 
 pytestmark = pytest.mark.containers
@@ -47,3 +48,8 @@ def test_sound_jobs_finish_and_each_faulty_one_ends_with_its_cause(tmp_path):
         (6, "dice says", "another output each time"),
     ):
         assert own in causes[job] and cause in causes[job]
+
+
+def test_a_policy_has_its_modules_and_files_in_the_servers_container(tmp_path):
+    file = write_experiment(tmp_path, **write_policy(tmp_path))
+    assert chosen(run(file, out=tmp_path / "run")) == ["n-3", "n-1"]
