@@ -11,6 +11,7 @@ from testbed.cli.shared import (
     Overrides,
     exit_statuses,
 )
+from testbed.errors import BadInput
 
 
 class FigureFormat(StrEnum):
@@ -42,9 +43,17 @@ def report(
 
 def power(
     source: Annotated[
-        Path, typer.Argument(metavar="RUN|CSV", help="A run folder, or seconds and amperes.")
+        Path, typer.Argument(metavar="RUN|CSV", help="A run folder, or a meter's readings.")
     ],
     overrides: Overrides = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column",
+            metavar="TITLE=MEANING",
+            help="What a meter file's column holds, like ch1=mA, '*=W', time=ms or fan=skip.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Work out losses again, from a stored run or from a real meter's readings."""
@@ -52,8 +61,10 @@ def power(
         if not source.is_dir():
             from testbed.cli.meter_files import print_meter_file
 
-            print_meter_file(source, overrides or (), as_json)
+            print_meter_file(source, overrides or (), columns or (), as_json)
             return
+        if columns:
+            raise BadInput(f"--column is for a meter file, and {source} is a folder. Remove it.")
 
         from testbed.cli.text import power_rows, table
         from testbed.results.folder import RunFolder

@@ -4,6 +4,7 @@ Plain text is UTF-8 with no byte-order mark, in which every line ends in LF.
 """
 
 import gzip
+import re
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -27,6 +28,11 @@ def _plain(path: Path, encoding: str) -> Iterator[bytes]:
     try:
         with opener(path, "rt", encoding=encoding) as file:
             block, last = file.read(_BLOCK).removeprefix("\ufeff"), "\n"
+            if _is_utf_16(block):
+                raise BadInput(
+                    f"{path}: has NULs between its characters, as UTF-16 with no byte-order mark "
+                    "does. Give its encoding as `workload.encoding`: utf-16-le or utf-16-be."
+                )
             while block:
                 yield block.encode()
                 block, last = file.read(_BLOCK), block[-1]
@@ -35,12 +41,18 @@ def _plain(path: Path, encoding: str) -> Iterator[bytes]:
     except UnicodeError:
         raise BadInput(
             f"{path}: not {encoding.upper()} text. If it is text, give its encoding as "
-            "`workload.encoding`, such as cp1252 or utf-16."
+            "`workload.encoding`, such as cp1252 or utf-16. UTF-16 with no byte-order mark is "
+            "utf-16-le or utf-16-be."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise BadInput(f"{path}: not a whole gzip file ({error}). Compress it again.") from None
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}. Make it readable.") from None
+
+
+def _is_utf_16(text: str) -> bool:
+    """It decodes as UTF-8 without an error, but has a NUL beside every line end."""
+    return text.count("\0") > 1 and not re.search("(?<!\0)\n(?!\0)", text)
 
 
 def split(texts: Sequence[Path], pieces: Sequence[Path]) -> None:

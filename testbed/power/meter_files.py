@@ -1,10 +1,8 @@
 """Power figures from a real meter's readings, in a CSV file."""
 
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,74 +10,75 @@ from testbed.errors import BadInput
 from testbed.experiment.loading import load_power
 from testbed.experiment.power import Power
 from testbed.power.meter import PowerFigures, power_figures
+from testbed.power.meter_channels import Channel, nodes_of
+from testbed.power.meter_columns import channels_of
+from testbed.power.meter_readings import currents_of, seconds_of
 from testbed.samples import Array
-from testbed.tables import Row, Table, read_table
-
-_OTHER_UNIT = re.compile(
-    r"(?<![A-Za-z])(mA|ms|us|min|(?i:(milli\w+|micro\w+|minute|hour|watt|volt)s?))(?![A-Za-z])"
-    r"|[(\[][WVh][)\]]"
-)
-_TIME = re.compile(r"(?i)(time(stamp)?|seconds|t$)(?![a-z\d])")
+from testbed.tables import read_table
+from testbed.words import count
 
 
-def power_of_readings(path: Path, overrides: Iterable[str]) -> tuple[Power, PowerFigures]:
-    """A time in seconds, then amperes for each server. A reading holds until the next."""
+class Measurement(NamedTuple):
+    model: Power
+    figures: PowerFigures
+    channels: list[Channel]
+    seconds: Array  # of each reading, since the first
+
+
+def power_of_readings(
+    path: Path, overrides: Sequence[str] = (), columns: Iterable[str] = ()
+) -> Measurement:
+    """A reading holds until the next. `columns` are the user's `--column` flags."""
     model, table = load_power(Power(), overrides), read_table(path)
-    names, readings = _readings(_without_row_numbers(table))
-    if len(names) < model.stack_size:
+    if len(table) < 2:
         raise BadInput(
-            f"{path}: {len(names)} server(s) make no stack of {model.stack_size}. "
-            f"Add --set power.stack_size={len(names)}."
+            f"{path}: fewer than two readings. Each row needs a time, and a current or a power "
+            "for each node."
         )
-    seconds, columns = np.diff(readings[0]), dict(zip(names, readings[1:, :-1], strict=True))
+    channels = channels_of(table, columns)
+    seconds, currents = seconds_of(channels), currents_of(channels, model)
+    _require_a_stack(path, channels, model)
+    steps = np.diff(seconds)
+    # Readings are averaged only on request: the default window is meant for CPU counters.
+    if any("window" in override for override in overrides):
+        edges, window = _edges(seconds, model.window), model.window
+        for n, values in enumerate(currents):
+            charge = np.concatenate([[0], np.cumsum(values[:-1] * steps)])
+            currents[n] = np.diff(np.interp(edges, seconds, charge)) / np.diff(edges)
+        steps = np.diff(edges)
+    else:
+        currents, window = [each[:-1] for each in currents], float(np.median(steps[steps > 0]))
+    by_name = dict(zip(_names(nodes_of(channels)), currents, strict=True))
 
-    def currents(servers: Sequence[str]) -> tuple[Array, Array]:
-        return np.array([columns[name] for name in servers]), seconds
+    def of_nodes(names: Sequence[str]) -> tuple[Array, Array]:
+        return np.array([by_name[name] for name in names]), steps
 
-    return model, power_figures(model, names, currents, float(np.median(seconds)), noise=None)
-
-
-def _without_row_numbers(table: Table) -> Table:
-    """pandas and R write them before the time, in a column with no title."""
-    if len(table.header) < 2 or table.header[0] or not _TIME.match(table.header[1]):
-        return table
-    rows = [Row(line, cells[1:]) for line, cells in table.rows]
-    return replace(table, header=table.header[1:], rows=rows)
+    figures = power_figures(model, list(by_name), of_nodes, window, noise=None)
+    return Measurement(model, figures, channels, seconds)
 
 
-def _readings(table: Table) -> tuple[list[str], Array]:
-    if len(table.rows) < 2:
-        raise BadInput(
-            f"{table.path}: fewer than two readings. Each row needs a time in seconds, as a plain "
-            "number, and then a current in amperes for each server."
-        )
-    width = mode(len(row.cells) for row in table.rows)
-    header = table.header if len(table.header) == width else []
-    for title in header:
-        if _OTHER_UNIT.search(title):
-            raise BadInput(
-                f"{table.path}: the column '{title}' is not in seconds or amperes. Convert it."
-            )
-    if late := next(filter(_TIME.match, header[1:]), None):
-        raise BadInput(f"{table.path}: the column '{late}' is a time. Only the first may be.")
-    numbered = [f"server {column}" for column in range(1, width)]
-    names = header[1:] if len(set(header[1:]) - {""}) == width - 1 else numbered
-    rows: list[list[float]] = []
-    for row in table.rows:
-        if len(row.cells) > width:
-            raise table.fault(row, f"{len(row.cells)} columns, where most rows have {width}.")
-        time = table.number(row, 0, "time")
-        if rows and time < rows[-1][0]:
-            raise table.fault(
-                row, f"time runs backwards, from {rows[-1][0]:g} to {time:g}. Sort the rows."
-            )
-        currents = [table.number(row, n, f"current of {name}") for n, name in enumerate(names, 1)]
-        if (least := min(currents)) < 0:
-            name = names[currents.index(least)]
-            raise table.fault(
-                row, f"the current of {name} is negative. Check the probe's direction."
-            )
-        rows.append([time, *currents])
-    if rows[0][0] == rows[-1][0]:
-        raise table.fault(table.rows[-1], "no time has passed since the first reading.")
-    return names, np.array(rows).T
+def _require_a_stack(path: Path, channels: Sequence[Channel], model: Power) -> None:
+    if (nodes := len(nodes_of(channels))) >= model.stack_size:
+        return
+    problem = f"{count(nodes, 'node')} can make no stack of {model.stack_size}"
+    fixes = [f"Add --set power.stack_size={nodes}." if nodes else "Add currents or powers."]
+    for each in [each for each in channels if each.left_out][:3]:
+        fixes.append(f"{each.name!r} was left out ({each.left_out}).")
+    if len(fixes) > 1:
+        fixes.append("To use a column as a node, give its unit with --column TITLE=UNIT.")
+    raise BadInput(f"{path}: {problem}. {' '.join(fixes)}")
+
+
+def _names(nodes: Sequence[Channel]) -> list[str]:
+    """Those of the titles, if they tell the nodes apart."""
+    titles = [node.column.title for node in nodes]
+    if all(titles) and len(set(titles)) == len(titles):
+        return titles
+    return [f"server {number}" for number in range(1, len(nodes) + 1)]
+
+
+def _edges(seconds: Array, window: float) -> Array:
+    """The edges of windows from the first reading on, less those between which none is taken."""
+    positions = np.round(seconds / window, 9)
+    edges = np.union1d(np.floor(positions), np.ceil(positions))
+    return np.append(edges[edges < positions[-1]] * window, seconds[-1])

@@ -10,7 +10,6 @@ from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.task_times import TaskTimes
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
-from testbed.tables import read_table
 
 MAX_TASKS = 500_000
 MAX_SHUFFLE_FILES = 4_000_000
@@ -83,10 +82,12 @@ def _table_1(experiment: Experiment, trace: Trace) -> list[Arrival]:
 
 
 def _swim(experiment: Experiment, trace: Trace) -> list[Arrival]:
+    from testbed.workload.swim import read_swim  # which loads pandas
+
     def blocks(size: int) -> int:
         return min(trace.cap, ceil(size * trace.scale / BLOCK_BYTES))
 
-    rows = read_swim(Path(trace.trace))
+    rows = read_swim(Path(trace.trace)).jobs
     if len(rows) * trace.repeat > MAX_TASKS:
         raise BadInput(f"the trace repeats to over {MAX_TASKS:,} jobs. Lower `workload.repeat`.")
     sizes = [
@@ -115,6 +116,9 @@ def _require_within_limits(experiment: Experiment, found: list[Arrival]) -> None
         phases += count * (max(len(model.map), len(model.reduce or ())) if model else 1)
         if isinstance(settings, Job):  # a trace moves no data
             files += maps * reduces * replicas.reduce
+    fix = "Use fewer jobs, maps, reduces or replicas."
+    if isinstance(experiment.workload, Trace):
+        fix = "Lower `workload.cap`, `workload.scale` or `workload.repeat`, or use fewer replicas."
     for count, limit, noun in (
         (tasks, MAX_TASKS, "tasks"),
         (phases, MAX_PHASES, "phases of tasks, each a sample"),
@@ -123,34 +127,9 @@ def _require_within_limits(experiment: Experiment, found: list[Arrival]) -> None
         if count > limit:
             raise BadInput(
                 f"workload: with its replicas it has {count:,} {noun}, and the limit is {limit:,}. "
-                "Use fewer jobs, maps, reduces or replicas."
+                + fix
             )
     if (warm_up := getattr(experiment.workload, "warm_up", 0)) >= len(found):
         raise BadInput(
             f"workload.warm_up: {warm_up} leaves none of the {len(found)} jobs. Lower it."
         )
-
-
-_COLUMNS = "id", "submit time", "gap", "input bytes", "shuffle bytes", "output bytes"
-
-
-class SwimJob(NamedTuple):
-    submitted: float
-    input: int
-    shuffle: int
-
-
-def read_swim(path: Path) -> list[SwimJob]:
-    """A SWIM trace as published: a job a row, with no header. Later columns are ignored."""
-    table, jobs = read_table(path, first_number=1), []
-    for row in table.rows:
-        if len(row.cells) < len(_COLUMNS):
-            raise table.fault(row, f"{len(row.cells)} columns. SWIM has: {', '.join(_COLUMNS)}.")
-        numbers = [table.number(row, column, _COLUMNS[column]) for column in range(1, 6)]
-        if min(numbers) < 0:
-            name = _COLUMNS[1 + numbers.index(min(numbers))]
-            raise table.fault(row, f"the {name} is negative. Correct it.")
-        jobs.append(SwimJob(numbers[0], round(numbers[2]), round(numbers[3])))
-    if not jobs:
-        raise BadInput(f"{path}: holds no jobs. Each row has: {', '.join(_COLUMNS)}.")
-    return jobs

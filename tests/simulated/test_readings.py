@@ -23,7 +23,7 @@ time,a,b,c,d
 def figures(tmp_path):
     def figures(text, *overrides):
         (tmp_path / "meter.csv").write_bytes(text.encode())
-        return power_of_readings(tmp_path / "meter.csv", overrides)[1]
+        return power_of_readings(tmp_path / "meter.csv", overrides).figures
 
     return figures
 
@@ -38,6 +38,12 @@ def figures(tmp_path):
         CLEAN.replace("3,3,3,3,3\n", "2.1,3,3,3,3\n2.15,3,3,3,3\n"),
         CLEAN.replace("time,a,b,c,d\n", ""),
         CLEAN.replace("a,b,c,d", "1,2,3,4"),
+        CLEAN.replace("a,b,c,d", "101,102,201,202"),
+        CLEAN.replace(",", "   ").replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
+        f"sep=,\nInterval (ms),1000\n5,channels\n{CLEAN}Total,9,9,9,9\nMean,1,1,1,1\n",
+        "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
+        CLEAN.replace("\n", ",checked\n"),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
         CLEAN.replace(",", ";").replace(".8", ",800").replace(".5", ",500"),
         "".join(f",{line},\n" for line in CLEAN.splitlines()),
@@ -61,9 +67,14 @@ def test_a_meters_file_as_people_save_it(figures, text):
         ("0,4.8", "#DIV/0!,4.8", ":2: the time '#DIV/0!' is not a number"),
         ("1,5.5", "1,nan", ":3: the current of a 'nan' is not a number"),
         ("1,5.5", '"1,000",5.5', ":3: the time '1,000' is ambiguous"),
-        ("time,a", "time,a (mA)", ": the column 'a .mA.' is not in seconds or amperes"),
-        ("time,a", "Time (Minutes),a", ": the column 'Time .Minutes.' is not in seconds"),
-        ("time,a", "sample,Time", ": the column 'Time' is a time"),
+        ("2,3,3,3,3", "2,3,3,3,3,3", ":4: has more than the header's 5 columns"),
+        (".", ",", ":2: has more than the header's 5 columns"),
+        ("2,3,3,3,3", "2,3,3", ":4: the current of c is missing"),
+        ("2,3,3,3,3", "2,3,3,3 V,3", ":4: the current of c '3 V' has a unit that does not fit"),
+        ("2,3,3,3,3", "2,3,3,1e999,3", ":4: the current of c '1e999' is not a number"),
+        ("2,3,3,3,3", "2,3,3,3\0.5,3", ":4: holds the character NUL"),
+        ("2,3,3,3,3", '2,3,3,"3,3', ": a quotation mark is not closed"),
+        ("\n2,3,3,3,3", '\n\n# "a",,"b\nc"\n2,3,3,x,3', ":7: the current of c 'x'"),
     ],
 )
 def test_a_bad_reading_is_named_with_its_line(figures, old, new, words):

@@ -63,6 +63,14 @@ def test_swim_sizes_become_blocks_with_a_scale_and_a_cap(tmp_path):
         "\ufeff" + SWIM.replace("\t", ";"),
         "Facebook, 2009\n\nid,submit,gap,in,shuffle,out\n" + SWIM.replace("\t", ","),
         SWIM.replace("\t", "  ").replace("\n", " /some/path\n\n"),
+        SWIM.replace("job", "#"),
+        SWIM.replace("job0", "sum").replace("job1", "total"),
+        f"```\n{SWIM}```\n",
+        SWIM.replace(f"{3 * BLOCK}", "100,663,296"),
+        SWIM.replace(f"{3 * BLOCK}", "100.663.296").replace("\t", ";"),
+        SWIM.replace(f"{3 * BLOCK}", "100\N{NO-BREAK SPACE}663\N{NO-BREAK SPACE}296"),
+        "job,shuffle_bytes,input_bytes,output_bytes,inter_job_submit_gap,submit_time\n"
+        f"job0,0,0,5,10,10\njob1,1,{3 * BLOCK},9,20,30\njob2,0,{10**13},0,20,50\n",
     ],
 )
 def test_a_swim_file_as_people_save_it(tmp_path, text):
@@ -75,12 +83,31 @@ def test_a_swim_file_as_people_save_it(tmp_path, text):
         ("\t30\t", "\tsoon\t", ":2: the submit time 'soon' is not a number"),
         ("job0\t10", "job0\tsoon", ":1: the submit time 'soon'"),
         ("\t1\t9", "\t-1\t9", ":2: the shuffle bytes is negative"),
-        ("\t1\t9", "", ":2: 4 columns"),
+        ("\t1\t9", "", ":2: the shuffle bytes is missing"),
+        ("job0", "id\tsubmit\tgap\tinput (MB)\tshuffle\tout\njob0", ": 'input .MB.' is not in"),
+        ("\t1\t9", "\t1,000\t9", ":2: the shuffle bytes '1,000' is ambiguous"),
     ],
 )
 def test_a_bad_swim_row_is_named_with_its_line(tmp_path, old, new, words):
     with pytest.raises(BadInput, match=f"day.tsv{words}"):
         swim(tmp_path, SWIM.replace(old, new))
+
+
+def test_a_first_job_whose_id_begins_like_a_comment_is_a_job(tmp_path):
+    text = "#1\t0\t0\t40000000\t0\t0\njob1\t100\t100\t40000000\t0\t0\n"
+    assert swim(tmp_path, text) == [(0, 2, 0), (100, 2, 0)]
+
+
+def test_a_trace_with_too_many_tasks_names_the_keys_that_shrink_it(tmp_path):
+    text = "".join(f"job{n}\t{n}\t1\t9000000000\t9000000000\t0\n" for n in range(3))
+    with pytest.raises(BadInput, match=r"540,000 tasks.*`workload.cap`, `workload.scale`"):
+        swim(tmp_path, text, repeat=900)
+
+
+def test_the_lines_of_a_trace_that_are_no_jobs_are_warned_of(tmp_path):
+    (trace := tmp_path / "day.tsv").write_text(f"One day\n# a note\n{SWIM}Total\t9\t9\t9\t9\t9\n")
+    checked = cli("check", write_experiment(tmp_path, 4, workload={"trace": str(trace)})).stdout
+    assert "left out as a title or a total: line 1 and line 6." in checked
 
 
 @pytest.mark.skipif(not (SHARED_DATA / "swim").is_dir(), reason="the SWIM day is not here")

@@ -57,6 +57,8 @@ def map_reduce(job, texts, maps=3, reduces=2, memory=10**6, combine=False):
 
 
 awkward_text = st.text(st.sampled_from(list('ab é語😀\n\r\t\\"\ufeff\x85\u2028\x00')), max_size=80)
+# With a NUL at every line end, it would be UTF-16.
+awkward_text = awkward_text.map(lambda text: f"a\nb{text}" if text.count("\0") > 1 else text)
 
 
 @given(st.lists(awkward_text, min_size=1, max_size=3), st.integers(1, 9), st.booleans())
@@ -109,6 +111,17 @@ def test_input_that_cannot_be_read_is_named(tmp_path, name, data, words):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(BadInput, match=f"{re.escape(name)}: .*{words}"):
         join([tmp_path / name], "utf-8", tmp_path / "text")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("text", ["one two\r\nthree\r\n", "word", "Один два\nтри\n", "café\n"])  # noqa: RUF001
+def test_utf_16_with_no_byte_order_mark_is_refused_until_it_is_named(tmp_path, text, encoding):
+    (file := tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    for wrong in "utf-8", "cp1252":
+        with pytest.raises(BadInput, match=r"a.txt: .*`workload.encoding`.*utf-16-le"):
+            join([file], wrong, tmp_path / "text")
+    join([file], encoding, tmp_path / "text")
+    assert (tmp_path / "text").read_text(encoding="utf-8").splitlines() == text.splitlines()
 
 
 def test_the_partition_is_crc32():
