@@ -38,22 +38,18 @@ def power_of_readings(
     channels = channels_of(table, columns)
     seconds, currents = seconds_of(channels), currents_of(channels, model)
     _require_a_stack(path, channels, model)
-    steps = np.diff(seconds)
     # Readings are averaged only on request: the default window is meant for CPU counters.
     if any("window" in override for override in overrides):
-        edges, window = _edges(seconds, model.window), model.window
-        for n, values in enumerate(currents):
-            charge = np.concatenate([[0], np.cumsum(values[:-1] * steps)])
-            currents[n] = np.diff(np.interp(edges, seconds, charge)) / np.diff(edges)
-        steps = np.diff(edges)
+        (currents, steps), window = _averaged(currents, seconds, model.window), model.window
     else:
-        currents, window = [each[:-1] for each in currents], float(np.median(steps[steps > 0]))
-    by_name = dict(zip(_names(nodes_of(channels)), currents, strict=True))
+        currents, steps = currents[:, :-1], np.diff(seconds)
+        window = float(np.median(steps[steps > 0]))
+    places = {name: place for place, name in enumerate(_names(nodes_of(channels)))}
 
-    def of_nodes(names: Sequence[str]) -> tuple[Array, Array]:
-        return np.array([by_name[name] for name in names]), steps
+    def of_stack(names: Sequence[str]) -> tuple[Array, Array]:
+        return currents[places[names[0]] : places[names[-1]] + 1], steps  # a slice is no copy
 
-    figures = power_figures(model, list(by_name), of_nodes, window, noise=None)
+    figures = power_figures(model, list(places), of_stack, window, noise=None)
     return Measurement(model, figures, channels, seconds)
 
 
@@ -75,6 +71,20 @@ def _names(nodes: Sequence[Channel]) -> list[str]:
     if all(titles) and len(set(titles)) == len(titles):
         return titles
     return [f"server {number}" for number in range(1, len(nodes) + 1)]
+
+
+def _averaged(currents: Array, seconds: Array, window: float) -> tuple[Array, Array]:
+    """The mean currents in each window, and its length."""
+    edges = _edges(seconds, window)
+    means, steps, lengths = (
+        np.empty((len(currents), len(edges) - 1)),
+        np.diff(seconds),
+        np.diff(edges),
+    )
+    for mean, row in zip(means, currents, strict=True):
+        charge = np.append(0, np.cumsum(row[:-1] * steps))
+        mean[:] = np.diff(np.interp(edges, seconds, charge)) / lengths
+    return means, lengths
 
 
 def _edges(seconds: Array, window: float) -> Array:

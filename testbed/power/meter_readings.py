@@ -67,18 +67,22 @@ def _counted_seconds(time: Channel) -> Array:
     return np.asarray(counts - counts[0])
 
 
-def currents_of(channels: Sequence[Channel], model: Power) -> list[Array]:
-    """For each node, the current that gives its power at the model's voltage."""
+def currents_of(channels: Sequence[Channel], model: Power) -> Array:
+    """A row for each node: the current that gives its power at the model's voltage."""
     nodes = nodes_of(channels)
-    readings = {node: node.values() for node in nodes}
-    for node, values in readings.items():
-        _require_plausible(node, values)
-    _require_no_total(readings, model)
+    currents = np.empty((len(nodes), len(channels[0].table)))
+    rows = dict(zip(nodes, currents, strict=True))
+    for node, row in rows.items():
+        row[:] = node.values()
+        _require_plausible(node, row)
+    _require_no_total(rows, model)
     for node in in_use(nodes, POWER):
-        readings[node] /= model.voltage
-    for node, voltage in _voltages(channels).items():
-        readings[node] *= _volts(voltage, model) / model.voltage
-    return list(readings.values())
+        rows[node] /= model.voltage
+    for voltage, across in _voltages(channels):
+        share = _volts(voltage, model) / model.voltage
+        for node in across:
+            rows[node] *= share
+    return currents
 
 
 def _require_plausible(node: Channel, values: Array) -> None:
@@ -110,17 +114,19 @@ def _require_no_total(readings: dict[Channel, Array], model: Power) -> None:
             raise node.doubt("equals the sum of the other nodes", SKIP, node.unit_taken.symbol)
 
 
-def _voltages(channels: Sequence[Channel]) -> dict[Channel, Channel]:
-    """The voltage across each node that is measured in amperes, if the file has it."""
+def _voltages(channels: Sequence[Channel]) -> list[tuple[Channel, list[Channel]]]:
+    """Each voltage, with the currents that it multiplies."""
     nodes, voltages = in_use(channels, CURRENT), in_use(channels, VOLTAGE)
     if not nodes or not voltages:
         for voltage in voltages:
             voltage.left_out = "not needed with watts"
-        return {}
-    if len(voltages) not in (1, len(nodes)):
+        return []
+    if len(voltages) == 1:
+        return [(voltages[0], nodes)]
+    if len(voltages) != len(nodes):
         problem = f"is one of {len(voltages)} voltages for {len(nodes)} currents"
         raise voltages[-1].doubt(problem, SKIP)
-    return dict(zip(nodes, voltages * (len(nodes) // len(voltages)), strict=True))
+    return [(voltage, [node]) for voltage, node in zip(voltages, nodes, strict=True)]
 
 
 def _volts(voltage: Channel, model: Power) -> Array:
