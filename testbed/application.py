@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from testbed.events import Record, RunStopped
 from testbed.faults.injector import FaultInjector
 
+_GRACE_SECONDS = 10  # for the application to notice the timeout, and say what it was waiting for
+
 
 class Application(ABC):
     @abstractmethod
@@ -30,17 +32,24 @@ class Application(ABC):
 
 
 async def run_application(
-    application: Application, injector: FaultInjector, record: Record
+    application: Application, injector: FaultInjector, record: Record, timeout: float | None
 ) -> None:
     await application.start()
     async with asyncio.TaskGroup() as group:
         faults = await injector.begin(group)
-        working = group.create_task(application.run())
-        watching = group.create_task(_stop_when_stuck(application, injector, record))
-        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-        for task in (*faults, working, watching):
+        endings = [application.run(), _stop_when_stuck(application, injector, record)]
+        if timeout:
+            endings.append(_stop_after(timeout, record))
+        tasks = [group.create_task(ending) for ending in endings]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in (*faults, *tasks):
             task.cancel()
     await application.stop()
+
+
+async def _stop_after(timeout: float, record: Record) -> None:
+    await asyncio.sleep(timeout + _GRACE_SECONDS)
+    record(RunStopped(f"The timeout of {timeout:g} s passed while the server was down."))
 
 
 async def _stop_when_stuck(

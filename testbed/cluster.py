@@ -6,6 +6,7 @@ A run has three parts. The cluster knows nothing of what its nodes run. The appl
 containers and one in the twin, and each starts a node's program again when the node returns.
 """
 
+from collections.abc import Set
 from typing import NamedTuple, Protocol
 
 from testbed.events import Record
@@ -36,6 +37,10 @@ class Cut(NamedTuple):
 class Cluster(Protocol):
     @property
     def record(self) -> Record: ...
+
+    @property
+    def lost(self) -> Set[str]:
+        """The nodes that died, and not by a fault. They stay dead."""
 
     def is_running(self, node: str) -> bool:
         """Whether it is alive and not paused."""

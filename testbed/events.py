@@ -112,6 +112,14 @@ class RunStopped(Event, name="run_stopped"):
     cause: str
 
 
+@dataclass
+class RunStalled(Event, name="run_stalled"):
+    """A warning: the run goes on."""
+
+    kind: str
+    cause: str
+
+
 # Faults
 
 
@@ -298,6 +306,15 @@ Record = Callable[[Event], object]
 
 def has_node(name: str) -> bool:
     return "node" in _BY_NAME[name][0].__dataclass_fields__
+
+
+def has_unit(name: str) -> bool:
+    """A task's name gives its unit."""
+    return bool({"unit", "task"} & _BY_NAME[name][0].__dataclass_fields__.keys())
+
+
+def unit_of(event: Event) -> str:
+    return getattr(event, "unit", None) or (getattr(event, "task", None) or "").rpartition("_")[0]
 
 
 def parse_event(line: bytes | str) -> Event:

@@ -72,7 +72,8 @@ def run(
             observer.note(f"Warning: {warning}")
         stop: BaseException | None = None
         try:
-            state = begin(folder, observer.progress)
+            state = begin(folder, watch := _watcher(observer))
+            watch(state.tally)
         except (KeyboardInterrupt, CannotEmulate) as error:
             stop, state = error, _stopped(folder, str(error) or "Interrupted.")
         circumstances = circumstances._replace(interrupted=isinstance(stop, KeyboardInterrupt))
@@ -82,6 +83,18 @@ def run(
         stop.folder = folder.path
         raise stop
     return folder, summary
+
+
+def _watcher(observer: Observer) -> Callable[[Tally], None]:
+    told: set[str] = set()
+
+    def watch(tally: Tally) -> None:
+        for kind in sorted(tally.stalls.keys() - told):
+            told.add(kind)
+            observer.note(f"Warning: {tally.stalls[kind]}")
+        observer.progress(tally)
+
+    return watch
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Seeded random fault schedules, for the soak tests of both worlds."""
+"""Seeded random clusters, settings, jobs and faults, for the soak tests of both worlds."""
 
 from random import Random
 
@@ -6,23 +6,29 @@ from helpers import settings
 
 from testbed.events import TRIGGERS, has_node
 from testbed.experiment.faults import KINDS
+from testbed.experiment.scheduler import POLICIES
 
+# The nodes of `n` are reachable and fit every job, and the last four of them never lie.
 NODES = [f"n-{number}" for number in range(1, 7)]
 MOMENTS = [name for name in TRIGGERS if not name.startswith(("setup", "cleanup"))]
 REAL = {"input": {"generate": "30kB"}, "combine": False}
 MODELLED = {"model": {"input": "30kB", "map_output": "40kB", "output": "5kB", "map": "400ms"}}
+# What a run that cannot succeed may end with.
+CAUSES = "too few nodes are left", "stopped for good", "cannot reach a quorum", "was lost"
 
 
-def random_fault(random):
-    kind, node = random.choice(list(KINDS)), random.choice([*NODES, "n", "server"])
+def random_fault(random, others):
+    kind, node = random.choice(list(KINDS)), random.choice([*NODES, *others, "n", "server"])
     fault = {"kind": kind, "node": node, "for": f"{random.uniform(0.1, 4):.2f}s", "optional": True}
+    if random.random() < 0.2:
+        fault |= {"kind": (kind := random.choice(["kill", "pause", "partition"])), "node": "server"}
     if random.random() < 0.5:
         fault["at"] = f"{random.uniform(0, 3):.2f}s"
     else:
         fault["when"] = {"event": random.choice(MOMENTS), "nth": random.randint(1, 3)}
         if has_node(fault["when"]["event"]) and random.random() < 0.5:
             fault["node"] = "trigger"
-    if kind.startswith("corrupt"):  # two liars at most, so that four nodes stay honest
+    if kind.startswith("corrupt"):
         fault["node"] = random.choice(NODES[:2])
     if kind in ("kill", "churn") and fault["node"] != "server":
         fault["disk"] = random.choice(["kept", "lost"])
@@ -34,12 +40,37 @@ def random_fault(random):
     return fault | details.get(kind, {})
 
 
+def random_groups(random, transfers):
+    odd = {
+        "hidden": {"nat": True},
+        "small": {"memory": "100MB"},
+        "slow": {"speed": 0.3},
+        "wide": {"cores": 2, "speed": 1.5},
+        "plain": {} if transfers == "peers-only" else {"client": "boinc"},
+    }
+    names = random.sample(sorted(odd), random.randint(0, 2))
+    groups = [{"name": name, "count": random.randint(1, 3)} | odd[name] for name in names]
+    groups.insert(random.randint(0, len(groups)), {"name": "n", "count": len(NODES)})
+    return [group | {"up": "2Mbit/s", "delay": "5ms"} for group in groups]
+
+
+def random_job(random, real):
+    shape = {"maps": random.randint(1, 6), "reduces": random.randint(0, 3)}
+    job = (REAL if real else MODELLED) | shape | {"memory": random.choice(["64MB", "200MB"])}
+    if not real and random.random() < 0.3:
+        job["model"] = job["model"] | {"setup": "200ms", "cleanup": "200ms"}
+    return job
+
+
+def random_workload(random, real):
+    times = [0, *(random.choice([0, 2, 15]) for _ in range(random.choice([0, 0, 1, 2])))]
+    jobs = [random_job(random, real) | {"at": f"{at}s"} for at in sorted(times)]
+    return {"jobs": jobs}
+
+
 def random_experiment(seed, real):
     """One that a correct system always survives."""
     random = Random(seed)
-    faults = [random_fault(random) for _ in range(random.randint(1, 5))]
-    if random.random() < 0.3:
-        faults.append({"kind": "kill", "node": NODES[-1], "at": "1s", "optional": True})
     boinc = {
         "deadline": "8s",
         "replicas": random.choice([2, 3]),
@@ -47,9 +78,34 @@ def random_experiment(seed, real):
         "poll": random.choice(["held", "held", "100ms"]),
         "transfers": random.choice(["server", "peers", "peers-only"]),
     }
+    groups = random_groups(random, boinc["transfers"])
+    others = [group["name"] for group in groups]
+    faults = [random_fault(random, others) for _ in range(random.randint(1, 5))]
+    if random.random() < 0.3:
+        faults.append({"kind": "kill", "node": NODES[-1], "at": "1s", "optional": True})
+    scheduler = {"name": random.choice(list(POLICIES))}
+    if random.random() < 0.3:
+        scheduler["scaling"] = {"window": "8s", "wake_up": random.choice(["0s", "2s"])}
     return settings(
-        [{"name": "n", "count": len(NODES), "up": "2Mbit/s", "delay": "5ms"}],
-        workload=(REAL if real else MODELLED) | {"maps": 5, "reduces": 2},
-        scheduler=random.choice(["fifo", "adaptive", "greenmap", "balanced"]),
-        **{"seed": seed, "timeout": "5min", "boinc": boinc, "faults": faults},
+        groups,
+        workload=random_workload(random, real),
+        power={"stack_size": random.randint(2, 4)},
+        **{"seed": seed, "timeout": "15min", "boinc": boinc},
+        **{"scheduler": scheduler, "faults": faults},
     )
+
+
+def hopeless_experiment(seed):
+    """The same, with a fault or a network that its last job cannot survive."""
+    random, experiment = Random(-seed), random_experiment(seed, real=False)
+    groups, faults = experiment["topology"]["nodes"], experiment["faults"]
+    experiment["workload"]["jobs"].append(MODELLED | {"at": "20s", "maps": 12})
+    kind = random.choice(["kill", "pause", "partition"])
+    match random.choice(["server", "nodes", "liars"]):
+        case "server":
+            faults.append({"kind": kind, "node": "server", "at": "2s"})
+        case "nodes":
+            faults += [{"kind": kind, "node": group["name"], "at": "2s"} for group in groups]
+        case "liars":
+            faults += [{"kind": "corrupt", "node": group["name"]} for group in groups]
+    return experiment

@@ -14,6 +14,8 @@ from testbed.events import Record
 # After so long without a connection, or without a byte of a download, a host is Unreachable.
 CONNECT_SECONDS = 10.0
 STALL_SECONDS = 30.0
+# A held request lapses after so long, and a client that is awake makes another.
+HOLD_SECONDS = 60.0
 
 # A mapper's answer to "do you serve the output of this job with this hash?"
 FindOutput = Callable[[int, str], File | None]

@@ -10,7 +10,7 @@ from testbed.boinc.application import BoincApplication
 from testbed.boinc.client.client import Client
 from testbed.boinc.plans import JobPlan, ServerConfig
 from testbed.boinc.server.server import Server
-from testbed.boinc.server.store import Store
+from testbed.boinc.server.store import JournalledStore
 from testbed.boinc.wire.project_site import listening, project_site
 from testbed.boinc.wire.replies import Project
 from testbed.boinc.wire.signing import SigningKey
@@ -18,10 +18,11 @@ from testbed.cluster import Behaviour
 from testbed.emulation import stock_client
 from testbed.emulation.cluster import EmulatedCluster
 from testbed.emulation.network.addresses import data_address
-from testbed.emulation.ray.actors import DISK, NodeContext, Role
+from testbed.emulation.ray.actors import DISK, EVENTS, NodeContext, Role
 from testbed.emulation.worlds import EmulatedClientWorld, EmulatedServerWorld
-from testbed.events import RunStopped
+from testbed.events import RunStopped, parse_event
 from testbed.experiment.topology import SERVER, Node
+from testbed.results.live import Tail
 
 _SERVER_PORT, _PEER_PORT = 80, 31416
 _RETRY_SECONDS = 0.1
@@ -80,7 +81,10 @@ class ServerRole(Role):
         self._project, self._config, self._accounts = project, config, accounts
 
     async def start(self, context: NodeContext, stack: AsyncExitStack) -> None:
-        world, store = EmulatedServerWorld(context), Store(Path(DISK, "server.sqlite"))
+        world = EmulatedServerWorld(context)
+        store = JournalledStore(Path(DISK, "server.sqlite"), world.now)
+        for event in store.unrecorded(map(parse_event, Tail(Path(EVENTS)).new_lines())):
+            world.record(event)
         self._server = Server(context.experiment, self._config, store, world)
         self._submitting, self._ended = asyncio.Event(), asyncio.Event()
         site = project_site(self._server, world.uploads, self._project, self._accounts)

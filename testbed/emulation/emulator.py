@@ -26,7 +26,7 @@ from testbed.emulation.launcher import RunSpec
 from testbed.emulation.ray.workers import start_fork_server
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
-from testbed.events import JobSubmitted, RunStopped, parse_event
+from testbed.events import parse_event
 from testbed.faults.injector import FaultInjector
 from testbed.results.live import Tail
 from testbed.storage import DiskFull
@@ -34,7 +34,6 @@ from testbed.storage import DiskFull
 _PR_SET_CHILD_SUBREAPER = 36
 # Of wall time: how soon an event is noticed if it may fire a fault, and otherwise.
 _FOLLOW_SECONDS, _IDLE_SECONDS = 0.01, 0.5
-_GRACE_SECONDS = 10  # for the server to notice the timeout itself
 
 
 def main(workspace: Workspace, lock: int) -> int:
@@ -83,8 +82,9 @@ def _emulate(workspace: Workspace, spec: RunSpec) -> None:
 async def _play(cluster: EmulatedCluster, spec: RunSpec) -> None:
     experiment, events = spec.experiment, Tail(spec.folder.events)
     application, injector = spec.application_on(cluster), FaultInjector(experiment, cluster)
-    playing = asyncio.create_task(run_application(application, injector, cluster.record))
-    last_moment, timeout = float("inf"), experiment.timeout
+    playing = asyncio.create_task(
+        run_application(application, injector, cluster.record, experiment.timeout)
+    )
     pause = (_FOLLOW_SECONDS if experiment.faults else _IDLE_SECONDS) / spec.pace.dilation
     while not playing.done():
         if cluster.error:
@@ -93,12 +93,6 @@ async def _play(cluster: EmulatedCluster, spec: RunSpec) -> None:
             raise cluster.sampler.error
         for event in map(parse_event, events.new_lines()):
             injector.observe(event)
-            if timeout and isinstance(event, JobSubmitted):
-                last_moment = min(last_moment, event.time + timeout + _GRACE_SECONDS)
-        if cluster.clock.now() > last_moment:
-            cluster.record(RunStopped(f"The timeout of {timeout:g} s passed."))
-            await application.stop()
-            return
         await asyncio.wait([playing], timeout=pause)
     playing.result()
 

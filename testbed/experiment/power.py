@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from testbed.experiment.base import Number, Problem, Section, Whole
+from testbed.experiment.base import Number, Problem, Section, Whole, later_key
 from testbed.experiment.units import (
     DURATION,
     SHARE,
@@ -34,6 +34,8 @@ class Power(Section):
     """Utilisation and current, joined by straight lines."""
     window: Annotated[Duration, within(DURATION, "100ms", "1h")] = 1.0
     """Utilisation is averaged over this long."""
+    wake_up: Duration = later_key(60.0)
+    """How long a stack takes to come on when your own policy switches it."""
 
     @model_validator(mode="after")
     def _curve_spans_idle_to_full(self) -> Self:

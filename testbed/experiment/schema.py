@@ -99,6 +99,10 @@ class Experiment(Section):
         if self.scheduler.scaling and not self.stacks:
             fix = "Add nodes, or lower `power.stack_size`."
             raise Problem(f"there is no full stack to switch. {fix}", "scheduler", "scaling")
+        scaling, is_given = self.scheduler.scaling, "wake_up" in self.power.model_fields_set
+        if scaling and is_given and self.power.wake_up != scaling.wake_up:
+            fix = "Write it as `scheduler.scaling.wake_up`."
+            raise Problem(f"scaling has a wake-up time of its own. {fix}", "power", "wake_up")
         return self
 
     @model_validator(mode="after")

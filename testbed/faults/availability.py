@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from math import gamma, inf
+from math import exp, gamma, inf
 from random import Random
 from typing import NamedTuple
 
@@ -19,14 +19,24 @@ Availability = Iterable[Interval]  # in order of time, and perhaps without end
 
 def churn(fault: Churn, random: Random, start: float) -> Iterator[Interval]:
     """They do not depend on the run, so one seed gives every policy the same outages."""
-    shape = fault.shape or 1.0  # which makes it exponential
 
     def draw(mean: float) -> float:
-        return random.weibullvariate(mean / gamma(1 + 1 / shape), shape)
+        return random.weibullvariate(*_weibull(fault, mean))
 
     while True:
         yield Interval(start, end := start + draw(fault.uptime))
         start = end + draw(fault.downtime)
+
+
+def chance_to_stay_up(fault: Churn, seconds: float) -> float:
+    scale, shape = _weibull(fault, fault.uptime)
+    return exp(-((seconds / scale) ** shape))
+
+
+def _weibull(fault: Churn, mean: float) -> tuple[float, float]:
+    """The scale and the shape."""
+    shape = fault.shape or 1.0  # which makes it exponential
+    return mean / gamma(1 + 1 / shape), shape
 
 
 def outages(availability: Availability, within: Interval) -> Iterator[Interval]:

@@ -5,7 +5,15 @@ from collections import defaultdict
 from math import inf
 
 from testbed.cluster import Cluster, Condition, Cut
-from testbed.events import Event, FaultEnded, FaultFired, NodeKilled, NodeLost, NodeRestarted
+from testbed.events import (
+    Event,
+    FaultEnded,
+    FaultFired,
+    NodeKilled,
+    NodeLost,
+    NodeRestarted,
+    unit_of,
+)
 from testbed.experiment import Experiment
 from testbed.experiment.faults import TRIGGER, Churn, Fault, Kill, Partition, Pause, When
 from testbed.experiment.topology import SERVER
@@ -127,6 +135,8 @@ class FaultInjector:
             if before != after:
                 await self._cluster.change(before, after)
                 self._applied[node] = after
+            if node in self._cluster.lost:
+                return
             if before.alive != after.alive:
                 self._cluster.record(NodeRestarted(node) if after.alive else NodeKilled(node))
             if wipe and node != SERVER:  # as `trigger` it can be named
@@ -147,7 +157,7 @@ class _Trigger:
     def offer(self, event: Event) -> None:
         if self._nodes is not None and getattr(event, "node", None) not in self._nodes:
             return
-        if self._units and getattr(event, "unit", None) not in self._units:
+        if self._units and unit_of(event) not in self._units:
             return
         self._left -= 1
         if not self._left and not self.fired.done():

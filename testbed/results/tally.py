@@ -28,6 +28,7 @@ class Tally:
         self.jobs: dict[int, JobTally] = {}
         self.tasks = TaskLog()
         self.failures: list[str] = []
+        self.stalls: dict[str, str] = {}  # by kind, why the run once made no progress
         self.fired: dict[int, events.FaultFired] = {}  # by the fault's number
         self.network: dict[str, str] = {}
         self.strains: dict[str, str] = {}  # by kind, why the machine distorted the run
@@ -70,6 +71,8 @@ class Tally:
                 job.finished, job.outputs = event.time, event.outputs
             case events.JobFailed() | events.RunStopped():
                 self.failures.append(event.cause)
+            case events.RunStalled():
+                self.stalls.setdefault(event.kind, event.cause)
             case events.StackChanged(state="off" | "waking" | "on"):
                 for node in event.nodes:
                     switches = self.switches.setdefault(node, [])

@@ -89,8 +89,13 @@ class Adaptive(Policy):
 
     def _assign(self, view: View) -> Iterator[Action]:
         """As FIFO, but a slow node gets only what it will finish before the work runs out."""
-        for unit in view.pending():
-            if next(view.waiting(), None) is None:
+
+        def has_taker(unit: Unit) -> bool:
+            slow = (node.can_take(unit) for node in self._slow.values())
+            return bool(self._fast_taker(view, unit)) or any(slow)
+
+        for unit in view.pending(has_taker) if any(view.waiting()) else ():
+            if not any(view.waiting()):
                 return
             while unit.unsent and (node := self._fast_taker(view, unit)):
                 yield from self._send(Assign(unit, node))

@@ -7,7 +7,7 @@ evens a stack out.
 """
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from math import gcd
 
 from testbed.scheduling.policy import Action, Changes, Policy, Split, Stack, View
@@ -15,9 +15,9 @@ from testbed.scheduling.rows import (
     OpenStacks,
     Rank,
     free_nodes,
-    full_row,
     housekeeping_on_server,
     load,
+    next_row,
 )
 
 
@@ -32,13 +32,11 @@ class Balanced(Policy):
             yield from self._cut_last_blocks(view, changes)
         for index in self._emptiest, self._most_uneven:
             index.update(changes.nodes)
-        while (stack := next(iter(self._emptiest), None)) and _all_free(stack):
-            if not (row := full_row(view.pending(), free_nodes(stack))):
-                break
+        while row := next_row(view, takewhile(_all_free, self._emptiest)):
             yield from row
             for index in self._emptiest, self._most_uneven:
-                index.update(stack.nodes)
-        for assignment in self._most_uneven.assign_singly(view.pending()):
+                index.update([row[0].node])
+        for assignment in self._most_uneven.assign_singly(view):
             yield assignment
             self._emptiest.update([assignment.node])
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from testbed.scheduling.policy import Action, Assign, Changes, Policy, View
+from testbed.scheduling.policy import Action, Assign, Changes, NodeView, Policy, Unit, View
 
 
 class Fifo(Policy):
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
-        for unit in view.pending():
-            if next(view.waiting(), None) is None:
-                return
-            while unit.unsent:
-                node = next((node for node in view.waiting() if node.can_take(unit)), None)
-                if node is None:
-                    break
+        def taker(unit: Unit) -> NodeView | None:
+            return next((node for node in view.waiting() if node.can_take(unit)), None)
+
+        for unit in view.pending(taker) if any(view.waiting()) else ():
+            while unit.unsent and (node := taker(unit)):
                 yield Assign(unit, node)
+            if not any(view.waiting()):
+                return

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from math import log
 
 from testbed.scheduling.policy import Action, Changes, Policy, View, WakeAt
-from testbed.scheduling.rows import OpenStacks, free_nodes, full_row, housekeeping_on_server, load
+from testbed.scheduling.rows import OpenStacks, free_nodes, housekeeping_on_server, load, next_row
 
 
 class GreenMap(Policy):
     def __init__(self, timer: float | None = None) -> None:
         self._timer = timer
         self._expires: dict[str, float] = {}  # by stage
-        # The shortest row first: if that one cannot be filled, none can.
         self._stacks = OpenStacks(lambda stack: (len(free_nodes(stack)), load(stack)))
 
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
@@ -27,14 +26,11 @@ class GreenMap(Policy):
         for unit in changes.pending:
             if unit.unsent:
                 self._expires[unit.stage] = view.now + self._timer
-        while (stack := next(iter(self._stacks), None)) and (
-            row := full_row(view.pending(), free_nodes(stack))
-        ):
+        while row := next_row(view, self._stacks):
             yield from row
-            self._stacks.update(stack.nodes)
+            self._stacks.update([row[0].node])
             self._expires[row[0].unit.stage] = view.now + self._timer
         if expired := [stage for stage, time in self._expires.items() if time <= view.now]:
-            overdue = (unit for unit in view.pending() if unit.stage in expired)
-            yield from self._stacks.assign_singly(overdue) if stack else ()
+            yield from self._stacks.assign_singly(view, expired)
         if running := [time for time in self._expires.values() if time > view.now]:
             yield WakeAt(min(running))

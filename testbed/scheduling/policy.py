@@ -5,7 +5,7 @@ yielded, so the view is up to date when the policy resumes. A policy has no cloc
 and it sees only what a real server could.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Literal, NamedTuple, Protocol
 
@@ -67,7 +67,10 @@ class NodeView(Protocol):
         """How many more tasks it has asked for. 0 while it is away or switched off."""
 
     def can_take(self, unit: Unit) -> bool:
-        """Whether it has room, has the memory, and never had a replica of this unit."""
+        """Whether it has room, and suits the unit."""
+
+    def suits(self, unit: Unit) -> bool:
+        """Whether it has the memory, never had a replica of it, and can serve a repeated map."""
 
 
 class Stack(Protocol):
@@ -85,7 +88,7 @@ class Changes(NamedTuple):
     """What has happened since the policy last decided."""
 
     pending: list[Unit]  # were created, or want another replica
-    reported: list[ReplicaView]
+    reported: list[ReplicaView]  # one that is found invalid later is listed again then
     nodes: list[NodeView]  # their room or their tasks changed
 
 
@@ -112,10 +115,18 @@ class View(Protocol):
     def random(self) -> Random:
         """The policy's own stream of the experiment's seed."""
 
+    @property
+    def verdicts(self) -> Sequence[ReplicaView]:
+        """The replicas that were found valid or invalid since the policy last decided."""
+
     def can_split(self, units: Sequence[Unit]) -> bool: ...
 
-    def pending(self) -> Iterator[Unit]:
-        """Units with unsent replicas, oldest first."""
+    def pending(self, suits: Callable[[Unit], object] | None = None) -> Iterator[Unit]:
+        """Units with unsent replicas, oldest first, and only those that pass `suits`.
+
+        When one fails, the later ones of its stage that the same nodes can take are skipped
+        unasked, so a long backlog that no idle node can take costs nothing.
+        """
 
     def waiting(self) -> Iterator[NodeView]:
         """Nodes that are asking for work now: most room first, with ties broken by the seed."""

@@ -1,7 +1,7 @@
 """What the stack-aware policies share. A row is one task for each of a stack's nodes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from sortedcontainers import SortedDict
 
@@ -27,13 +27,31 @@ def housekeeping_on_server(view: View, changes: Changes) -> Iterator[Assign]:
             yield Assign(unit, view.server)
 
 
-def full_row(pending: Iterable[Unit], nodes: list[NodeView]) -> list[Assign]:
+def next_row(view: View, stacks: Iterable[Stack]) -> list[Assign]:
+    """A row for the first of these stacks that can have one. The shorter rows must come first."""
+    for stack in stacks:
+        nodes = free_nodes(stack)
+        if row := _full_row(view, nodes):
+            return row
+        if not _some_unit_is_refused(view, nodes):
+            break  # there are too few tasks, for this row and for any longer one
+    return []
+
+
+def _some_unit_is_refused(view: View, nodes: list[NodeView]) -> bool:
+    return any(view.pending(lambda unit: not all(node.can_take(unit) for node in nodes)))
+
+
+def _full_row(view: View, nodes: list[NodeView]) -> list[Assign]:
     """The oldest tasks of one stage that give each node one, or nothing if there are too few."""
     rows: defaultdict[str, dict[NodeView, Unit]] = defaultdict(dict)
-    for unit in pending:
+
+    def takers(unit: Unit) -> list[NodeView]:
+        return [node for node in nodes if node not in rows[unit.stage] and node.can_take(unit)]
+
+    for unit in view.pending(takers):
         row = rows[unit.stage]
-        takers = [node for node in nodes if node not in row and node.can_take(unit)]
-        row.update(dict.fromkeys(takers[: unit.unsent], unit))
+        row.update(dict.fromkeys(takers(unit)[: unit.unsent], unit))
         if len(row) == len(nodes):
             return [Assign(unit, node) for node, unit in row.items()]
     return []
@@ -58,14 +76,18 @@ class OpenStacks:
                 key = self._keys[stack] = (*self._rank(stack), stack.number), stack.nodes[0].name
                 self._by_key[key] = stack
 
-    def assign_singly(self, pending: Iterable[Unit]) -> Iterator[Assign]:
-        """Give out every task that a free node can take, row or no row."""
-        for unit in pending:
-            if not self._keys:
-                return
-            while unit.unsent:
-                takers = (n for stack in self for n in free_nodes(stack) if n.can_take(unit))
-                if (node := next(takers, None)) is None:
-                    break
+    def assign_singly(self, view: View, stages: Container[str] | None = None) -> Iterator[Assign]:
+        """Give out every task, or those of these stages, that a free node can take."""
+
+        def taker(unit: Unit) -> NodeView | None:
+            stacks = self if stages is None or unit.stage in stages else ()
+            return next(
+                (n for stack in stacks for n in free_nodes(stack) if n.can_take(unit)), None
+            )
+
+        for unit in view.pending(taker) if self._keys else ():
+            while unit.unsent and (node := taker(unit)):
                 yield Assign(unit, node)
                 self.update([node])
+            if not self._keys:
+                return

@@ -68,13 +68,22 @@ class Scaled(Policy):
         lacking = self._work / self._span / self._settings.target_load - (slots - stacked)
         needed = lacking / stacked * len(view.stacks)
         count = min(max(len(on), ceil(needed)), max(1, ceil(needed * (1 + _MARGIN))))
-        if not self._busy and next(view.pending(), None) and len(on) < len(view.stacks):
-            # Work waits though all is idle. It may need a node that had no replica of it.
-            count = max(count, len(on) + (self._stuck or _lacks_a_node(view)))
+        if view.backlog and not self._busy:
+            # Work waits though all is idle. The nodes that suit it may be down, so try others.
+            waking = any(stack.state == "waking" for stack in on)
+            count = max(count, len(on) + (not waking and (self._stuck or _lacks_a_taker(view))))
+        while view.backlog and count < len(view.stacks) and _needs_other_nodes(view, count):
+            count += 1
         for position, stack in enumerate(view.stacks):
             if (position < count) != (stack in on):
                 yield Switch(stack, on=position < count)
 
 
-def _lacks_a_node(view: View) -> bool:
-    return not any(node.can_take(unit) for unit in view.pending() for node in view.waiting())
+def _lacks_a_taker(view: View) -> bool:
+    return not any(view.pending(lambda unit: any(node.can_take(unit) for node in view.waiting())))
+
+
+def _needs_other_nodes(view: View, stacks: int) -> bool:
+    """Whether some unit suits none of the nodes that are on with this many stacks."""
+    nodes = [node for node in view.nodes.values() if node.stack.number <= stacks]
+    return any(view.pending(lambda unit: not any(node.suits(unit) for node in nodes)))

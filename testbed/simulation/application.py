@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from typing import Any
 
 from testbed.boinc.application import BoincApplication
@@ -13,6 +13,7 @@ from testbed.boinc.server.server import Server
 from testbed.boinc.server.store import Store
 from testbed.boinc.world import Saved
 from testbed.experiment.topology import SERVER
+from testbed.simulation.clock import owned_by
 from testbed.simulation.cluster import SimulatedCluster
 from testbed.simulation.tasks import Tasks
 from testbed.simulation.worlds import (
@@ -51,7 +52,7 @@ class SimulatedBoinc(BoincApplication):
     async def submit(self, plan: JobPlan) -> None:
         while not self._is_running(SERVER):
             await asyncio.sleep(_RETRY_SECONDS)
-        self._twin.server.submit(plan)
+        owned_by(SERVER).run(self._twin.server.submit, plan)
 
     async def stop(self) -> None:
         self._twin.server.close()
@@ -76,6 +77,11 @@ class SimulatedBoinc(BoincApplication):
 
     def wiped(self, node: str) -> None:
         self._saved.pop(node, None)
+
+    def reach_changed(self, nodes: Iterable[str]) -> None:
+        for world in map(self._worlds.get, nodes):
+            if isinstance(world, SimulatedClientWorld):
+                world.watch_held_request()
 
     async def _serve(self, server: Server) -> None:
         await self._submitting.wait()

@@ -3,12 +3,21 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, ContextVar
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
 _STEPS_BETWEEN_TICKS = 256
+
+_OWNER: ContextVar[str] = ContextVar("owner")
+
+
+def owned_by(owner: str) -> Context:
+    """The tasks and timers that are made in this context stand still while the owner is frozen."""
+    context = Context()
+    context.run(_OWNER.set, owner)
+    return context
 
 
 class Stalled(Exception):
@@ -30,10 +39,19 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._serials, self._steps = count(), count(1)
         self._tick = tick
+        self._frozen: dict[str | None, list[asyncio.Handle]] = {}  # what has fallen due, by owner
         self.set_task_factory(lambda loop, coro, **_: _OrderedTask(next(self._serials), coro, loop))
 
     def time(self) -> float:
         return self._now
+
+    def freeze(self, owner: str) -> None:
+        self._frozen.setdefault(owner, [])
+
+    def thaw(self, *owners: str) -> None:
+        """Without names, thaw all."""
+        for owner in owners or list(self._frozen):
+            self._ready.extend(self._frozen.pop(owner, ()))
 
     def call_at(  # type: ignore[override]
         self,
@@ -56,10 +74,19 @@ class VirtualLoop(asyncio.BaseEventLoop):
                 self._now = max(self._now, when)
                 ready.append(timer)
         for _ in range(len(ready)):
-            if not (handle := ready.popleft()).cancelled():
+            if (handle := ready.popleft()).cancelled():
+                continue
+            if self._frozen and (owner := _owner_of(handle)) in self._frozen:
+                self._frozen[owner].append(handle)
+            else:
                 handle._run()
         if not next(self._steps) % _STEPS_BETWEEN_TICKS:
             self._tick()
+
+
+def _owner_of(handle: asyncio.Handle) -> str | None:
+    context: Context = handle._context  # type: ignore[attr-defined]
+    return context.get(_OWNER)
 
 
 class _OrderedTask(asyncio.Task[Any]):

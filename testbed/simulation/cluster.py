@@ -1,15 +1,16 @@
 """The twin's cluster: simulated nodes, each of which runs a coroutine as its program."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from testbed.cluster import Condition, Cut
 from testbed.events import Record
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
+from testbed.simulation.clock import VirtualLoop, owned_by
 from testbed.simulation.nodes import SimulatedNodes
 
 
@@ -22,6 +23,9 @@ class Programs(Protocol):
     def killed(self, node: str) -> None: ...
 
     def wiped(self, node: str) -> None: ...
+
+    def reach_changed(self, nodes: Iterable[str]) -> None:
+        """These may have been paused, resumed, cut off or joined again."""
 
 
 class SimulatedCluster:
@@ -36,6 +40,8 @@ class SimulatedCluster:
         self.experiment, self.nodes, self.record = experiment, nodes, record
         self.disk, self.folder = disk, folder  # all nodes share one disk
         self.program_ended = asyncio.Future[None]()  # with its error, if it raised one
+        self.lost: set[str] = set()  # no simulated node dies by itself
+        self._loop = cast(VirtualLoop, asyncio.get_running_loop())
         self._running: dict[str, asyncio.Task[None]] = {}
         endings = ExitStack()
         self.at_exit, self.close = endings.callback, endings.close  # however the run ends
@@ -46,6 +52,7 @@ class SimulatedCluster:
             self._start(node.name)
 
     async def stop(self) -> None:
+        self._loop.thaw()
         for task in self._running.values():
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
@@ -61,15 +68,21 @@ class SimulatedCluster:
         self.nodes.change(after)
         if after.alive and not before.alive:
             self._start(name)
+        if before.paused != after.paused:
+            (self._loop.freeze if after.paused else self._loop.thaw)(name)
+            self._programs.reach_changed([name])
 
     async def partition(self, cuts: list[Cut]) -> None:
         self.nodes.partition(cuts)
+        self._programs.reach_changed(self._running)
 
     def wipe(self, node: str) -> None:
         self._programs.wiped(node)
 
     def _start(self, name: str) -> None:
-        self._running[name] = asyncio.create_task(self._programs.program_of(name))
+        context = owned_by(name)
+        program = context.run(self._programs.program_of, name)
+        self._running[name] = context.run(asyncio.create_task, program)
         self._running[name].add_done_callback(self._ended)
 
     def _ended(self, task: asyncio.Task[None]) -> None:

@@ -126,6 +126,10 @@ class SimulatedNodes:
         if ramp := tcp.slow_start_seconds(wire, round_trip, rate):
             await asyncio.sleep(ramp)
 
+    def can_reach(self, source: SimulatedNode, target: SimulatedNode) -> bool:
+        """Whether the source is running, and its packets get through."""
+        return not (source.paused or self._is_cut(source, target))
+
     def sample_all(self) -> None:
         for node in self.named.values():
             self.sample(node, again=True)

@@ -14,6 +14,7 @@ drifted by `CROWD_TOLERANCE`. Its own capacity is always used exactly.
 import asyncio
 from collections import deque
 from collections.abc import Iterable
+from contextvars import Context
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -76,6 +77,7 @@ class Resource:
 class Sharing:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._unowned = Context()  # so that no node's pause holds up the timers of all
         self._unsettled: deque[Resource] = deque()
         self._tickets = count()
 
@@ -203,7 +205,7 @@ class Sharing:
         resource.due = due
         if due < resource.alarm:  # a timer that is now too early is cheaper to keep than to move
             resource.alarm = due
-            self._loop.call_at(due, self._ring, resource, due)
+            self._loop.call_at(due, self._ring, resource, due, context=self._unowned)
 
     def _ring(self, resource: Resource, alarm: float) -> None:
         if alarm != resource.alarm:

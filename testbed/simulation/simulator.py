@@ -53,8 +53,11 @@ class Simulation:
             stack.callback(self._stop_tasks, loop)
             application = application_on(cluster)
             self._injector = FaultInjector(self._experiment, cluster)
+            timeout = self._experiment.timeout
             try:
-                loop.run_until_complete(run_application(application, self._injector, self._record))
+                loop.run_until_complete(
+                    run_application(application, self._injector, self._record, timeout)
+                )
             except Stalled:
                 self._record(RunStopped(f"Nothing more can happen.{application.waits()}"))
             finally:
@@ -81,6 +84,7 @@ class Simulation:
     def _stop_tasks(self, loop: VirtualLoop) -> None:
         """After an interrupt or a stall, tasks are left midway. Their unwinding is no event."""
         self._recording = False
+        loop.thaw()
         for task in (tasks := asyncio.all_tasks(loop)):
             task.cancel()
         if tasks:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextvars import Context
 from dataclasses import dataclass, field
 
 from testbed.boinc.disk import Disk
@@ -9,6 +10,7 @@ from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequ
 from testbed.boinc.server.server import Server
 from testbed.boinc.world import (
     CONNECT_SECONDS,
+    HOLD_SECONDS,
     STALL_SECONDS,
     FindOutput,
     Refused,
@@ -17,6 +19,7 @@ from testbed.boinc.world import (
 )
 from testbed.events import Record, ResultCorrupted
 from testbed.experiment.topology import SERVER
+from testbed.simulation.clock import owned_by
 from testbed.simulation.nodes import SimulatedNodes
 from testbed.simulation.tasks import Tasks
 
@@ -36,6 +39,7 @@ class Twin:
     record: Record
     server: Server = field(init=False)
     serving: dict[str, FindOutput] = field(default_factory=dict)  # by address
+    on_server: Context = field(default_factory=lambda: owned_by(SERVER))
 
 
 class SimulatedWorld:
@@ -70,12 +74,27 @@ class SimulatedClientWorld(SimulatedWorld):
         super().__init__(twin, name)
         self.saved = saved
         self._send, self._server = twin.nodes.send, twin.nodes.named[SERVER]
+        self._held: tuple[float, asyncio.Future[WorkReply]] | None = None  # since when
+        self._lapse: asyncio.TimerHandle | None = None
 
     async def call(self, request: WorkRequest) -> WorkReply:
         await self._send(self._node, self._server, request_bytes(request), round_trips=1.5)
-        reply = await self._twin.server.handle(request)
+        answer = self._twin.on_server.run(self._twin.server.handle, request)
+        self._held = self.now(), answer
+        reply = await answer
         await self._send(self._server, self._node, reply_bytes(reply), round_trips=0.5)
         return reply
+
+    def watch_held_request(self) -> None:
+        """A client that is in reach renews its request as it lapses, which is not simulated."""
+        if self._lapse:
+            self._lapse.cancel()
+        if self._held and not self._twin.nodes.can_reach(self._node, self._server):
+            since, answer = self._held
+            left = HOLD_SECONDS - (self.now() - since) % HOLD_SECONDS
+            self._lapse = self._twin.on_server.run(
+                answer.get_loop().call_later, left, _lapse, answer
+            )
 
     async def download(self, file: File, job: int, peer: Peer | None) -> str:
         if peer is None:
@@ -111,6 +130,11 @@ class SimulatedClientWorld(SimulatedWorld):
 
     def discard(self, files: Iterable[File]) -> None:
         """The shared disk keeps them for the server."""
+
+
+def _lapse(answer: asyncio.Future[WorkReply]) -> None:
+    if not answer.done():
+        answer.set_result(WorkReply())
 
 
 def request_bytes(request: WorkRequest) -> int:

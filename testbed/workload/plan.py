@@ -21,6 +21,7 @@ from testbed.mapreduce.splits import generate_text, join, split
 from testbed.workload.arrivals import Arrival, arrival_rate, arrivals
 from testbed.workload.costs import cost_of
 from testbed.workload.job_package import copy_policy, pack, policy_files
+from testbed.workload.triggers import faults_that_never_fire
 
 
 class RealJob(NamedTuple):
@@ -52,6 +53,9 @@ def stage(experiment: Experiment, folder: Path, *, emulated: bool) -> Staged:
     for arrival in (stream := arrivals(experiment)):
         stager.add(arrival)
     _require_output_to_falsify(experiment, stager.staged.plans)
+    for fault, problem in faults_that_never_fire(experiment, stager.staged.plans):
+        if not fault.optional:
+            raise BadInput(problem)
     stager.staged.arrival_rate = arrival_rate(experiment, stream)
     if isinstance(trace := experiment.workload, Trace) and trace.trace != TABLE_1:
         stager.staged.hashes[trace.trace] = _sha256(Path(trace.trace))

@@ -1,15 +1,22 @@
 """Warnings about an experiment that is valid, but may not give what its author expects."""
 
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 
 from testbed.experiment import Experiment
+from testbed.experiment.boinc import Boinc
+from testbed.experiment.faults import Churn
+from testbed.experiment.topology import SERVER
 from testbed.experiment.workload import TABLE_1, Trace
+from testbed.faults.availability import chance_to_stay_up
 from testbed.words import listed
 from testbed.workload.costs import cost_of
 from testbed.workload.plan import Staged
+from testbed.workload.triggers import faults_that_never_fire
 
 _STOPPING = "kill", "pause", "partition"
+_POOR_CHANCE = 0.05  # of a task to end before its node goes down
 
 
 def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[str]:
@@ -21,6 +28,9 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
 
         if lines := [f"line {line}" for line in read_swim(Path(trace.trace)).left_out]:
             yield f"{trace.trace}: left out as a title or a total: {listed(lines)}."
+    yield from (problem for _, problem in faults_that_never_fire(experiment, staged.plans))
+    yield from _lowered_quorum(experiment.boinc)
+    yield from _short_uptimes(experiment, staged)
     left_over = experiment.power.unstacked([node.name for node in experiment.topology.clients])
     if left_over and experiment.scheduler.name in ("greenmap", "balanced"):
         yield f"these nodes are in no stack: {', '.join(left_over)}."
@@ -38,3 +48,42 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
             else "are guesses"
         )
         yield f"{job.label} has no `cost`, so its times {times}. `testbed check` measures one."
+
+
+def _lowered_quorum(boinc: Boinc) -> Iterator[str]:
+    replicas = boinc.replicas
+    if (
+        boinc.quorum == 1
+        and replicas.map != replicas.reduce
+        and "quorum" not in boinc.model_fields_set
+    ):
+        single, other = ("map", "reduce") if replicas.map == 1 else ("reduce", "map")
+        yield (
+            f"one {single} replica lowers the quorum of the {other}s to 1 as well, so the first "
+            "result is accepted unchecked. Write `boinc.quorum: 1` if that is what you want."
+        )
+
+
+def _short_uptimes(experiment: Experiment, staged: Staged) -> Iterator[str]:
+    speeds = {node.name: node.speed for node in experiment.topology.everyone}
+    churns = [fault for fault in experiment.faults if isinstance(fault, Churn) and not fault.lasts]
+    longest = max(_task_seconds(experiment, staged), default=0) if churns else 0
+    for fault in churns:
+        nodes = [name for name in experiment.topology.named(fault.node or "") if name != SERVER]
+        seconds = longest / max(map(speeds.__getitem__, nodes), default=inf)
+        if (chance := chance_to_stay_up(fault, seconds)) < _POOR_CHANCE:
+            yield (
+                f"tasks outlast the nodes of {fault.node}: a task takes {seconds:,.0f} s, and they "
+                f"stay up for {fault.uptime:g} s on average. A task starts again after each "
+                f"outage, and at least {min(1 - chance, 0.999):.1%} of its starts are cut short."
+            )
+
+
+def _task_seconds(experiment: Experiment, staged: Staged) -> Iterator[float]:
+    """On a core of speed 1. A real job's reduces are left out, since their input is unknown."""
+    for plan in staged.plans:
+        if job := staged.real.get(plan.id):
+            cost = cost_of(job.settings)[0]
+            yield from (cost.seconds("map", f.size) / experiment.cpu_scale for f in plan.splits)
+        loads = (work.load for stage in plan.stages for work in stage.works if work.load)
+        yield from (sum(seconds for seconds, _ in load.phases) for load in loads)

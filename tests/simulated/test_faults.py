@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 from helpers import settings
 
@@ -44,7 +45,9 @@ def test_a_killed_node_comes_back_and_does_its_task_again(run):
     assert first["task"] == second["task"]
     assert second["time"] > first["time"] + 1.5
     assert len(result.events("downloaded", node="n-1")) == 2  # its program, both times
-    assert result.summary["wasted_cpu_seconds"] == pytest.approx(0.25, abs=0.15)
+    samples = result.samples["n-1"]
+    used = np.interp([first["time"], second["time"] - 0.3], samples.time, samples.cpu_seconds)
+    assert 0 < result.summary["wasted_cpu_seconds"] == pytest.approx(np.ptp(used), abs=0.05)
 
 
 def test_pause_holds_a_task_up_and_slow_stretches_one(run):

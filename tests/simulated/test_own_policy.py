@@ -1,5 +1,6 @@
 """A policy in the user's own file."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,38 @@ def test_a_bad_file_is_refused_before_the_run(tmp_path, more, options, cause):
 def test_a_misspelt_policy():
     with pytest.raises(BadInput, match="Did you mean 'balanced'"):
         load(JOB, {"scheduler": "balance"})
+
+
+def test_a_policy_is_told_of_each_verdict_and_of_a_liar_that_reported_first(testbed, tmp_path):
+    spy = f"""    def tell(self, view, changes):
+        with open({str(tmp_path / "told")!r}, "a") as told:
+            for kind, replicas in ("reported", changes.reported), ("verdict", view.verdicts):
+                told.writelines(f"{{kind}} {{each.state}}\\n" for each in replicas)
+    def decide(self, view, changes, decide=decide):
+        self.tell(view, changes)
+        return decide(self, view, changes)"""
+    liar = {"kind": "corrupt", "node": "n-1"}, {"kind": "slow", "node": "n-2"}
+    result = testbed.run(JOB, faults=liar, settings=policy(tmp_path, FIFO, spy))
+    told = Counter((tmp_path / "told").read_text().splitlines())
+    assert (
+        told["reported invalid"]
+        == told["verdict invalid"]
+        == len(result.events("task_invalid"))
+        > 1
+    )
+    assert told["verdict valid"] == len(result.events("task_valid"))
+
+
+@pytest.mark.parametrize(("keys", "seconds"), [({}, 60), ({"power.wake_up": "5s"}, 5)])
+def test_a_stack_that_a_policy_switches_takes_its_time_to_wake(testbed, tmp_path, keys, seconds):
+    body = f"""if view.now < 1 and view.stacks[0].state == "on":
+                yield from (Switch(view.stacks[0], False), Switch(view.stacks[0], True))
+            {FIFO}"""
+    result = testbed.run(JOB, settings=policy(tmp_path, body) | keys)
+    assert result.events("task_sent")[0]["time"] == pytest.approx(seconds, abs=0.01)
+
+
+def test_a_policy_that_switches_everything_off_for_good_ends_the_run(testbed, tmp_path):
+    changes = policy(tmp_path, "yield Switch(view.stacks[0], False)") | {"boinc.poll": "1s"}
+    result = testbed.run(JOB, settings=changes | {"timeout": "1h"}, expect="failed")
+    assert "gives idle nodes no task" in result.summary["errors"][0]

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from schedules import random_experiment
+from schedules import CAUSES, hopeless_experiment, random_experiment
 
 from testbed.events import EVENTS
 
@@ -16,3 +16,9 @@ def test_in_the_twin(testbed, seed):
     result = testbed.run(random_experiment(seed, real), simulate=True)
     assert result.summary["output_checked"] == real
     assert {each["event"] for each in result.events()} <= set(EVENTS)
+
+
+@pytest.mark.parametrize("seed", range(IN_THE_TWIN // 4))
+def test_one_that_cannot_succeed_ends_before_its_timeout_and_says_why(testbed, seed):
+    errors = testbed.run(hopeless_experiment(seed), expect="failed").summary["errors"]
+    assert errors and all(any(cause in error for cause in CAUSES) for error in errors)

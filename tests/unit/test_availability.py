@@ -1,12 +1,18 @@
+import asyncio
+from contextlib import closing
 from itertools import islice
 from math import inf
 from random import Random
 from statistics import fmean
 
 import pytest
+from helpers import experiment
 
+from testbed.events import NodeEvent
 from testbed.experiment.faults import Churn
 from testbed.faults.availability import Interval, churn, outages
+from testbed.faults.injector import FaultInjector
+from testbed.simulation.clock import VirtualLoop
 
 
 @pytest.mark.parametrize(
@@ -28,3 +34,23 @@ def test_churn_is_online_and_offline_for_its_mean_times():
     assert online[0].start == 5
     assert fmean(end - start for start, end in online) == pytest.approx(30, rel=0.05)
     assert online[-1].end / len(online) == pytest.approx(40, rel=0.05)
+
+
+def test_a_node_that_has_died_by_itself_is_not_recorded_as_killed_or_restarted():
+    class Cluster:
+        lost = frozenset(["n-1"])
+
+        def __init__(self):
+            self.events = []
+            self.record = self.events.append
+
+        async def change(self, before, after): ...
+
+    async def play(cluster):
+        churn = {"kind": "churn", "node": "n", "uptime": "1s", "downtime": "1s", "for": "1min"}
+        async with asyncio.TaskGroup() as group:
+            await FaultInjector(experiment(2, faults=[churn]), cluster).begin(group)
+
+    with closing(VirtualLoop()) as loop:
+        loop.run_until_complete(play(cluster := Cluster()))
+    assert {event.node for event in cluster.events if isinstance(event, NodeEvent)} == {"n-2"}

@@ -40,8 +40,10 @@ class Sources:
         peers = tuple(Peer(name, "") for name in holders)
         inputs = tuple(Input(File(f"f{n}", 1, f"hash{n}"), peers) for n in range(files))
         task = Task("t", "u", 0, "reduce", File("app", 1, ""), inputs, 1, 0, 0)
-        fetch = Fetch("me", task, experiment(boinc=boinc).boinc, Hosting("me", 1, self, None), self)
-        asyncio.run(fetch.inputs(Random(1)))
+        fetch = Fetch(
+            "me", task, experiment(boinc=boinc).boinc, Hosting("me", 1, self, None), self, Random(1)
+        )
+        asyncio.run(fetch.inputs())
         return self.tried
 
 

@@ -1,14 +1,17 @@
 """The server's decisions, seen through its requests and replies."""
 
 import asyncio
+import json
 from functools import wraps
 
+import pytest
 from helpers import experiment, matching
 
 from testbed.boinc.messages import File, HostInfo, Report, WorkRequest, output_names
 from testbed.boinc.plans import JobOutput, JobPlan, ServerConfig, Shuffle, Stage, Work
 from testbed.boinc.server.server import Server
-from testbed.boinc.server.store import Store
+from testbed.boinc.server.store import JournalledStore, Store
+from testbed.events import parse_event
 
 
 def in_a_loop(test):
@@ -18,8 +21,11 @@ def in_a_loop(test):
 class Project:
     """A server with a job of two maps and two reduces, and the world that it runs in."""
 
-    def __init__(self, nodes="abc", store=":memory:", **boinc):
+    lives_for = 1000  # events; it records none after that, as if it had been killed
+
+    def __init__(self, nodes="abc", store=None, **boinc):
         self.events, self.nodes, self.uploaded = [], nodes, True
+        self.store = store or Store(":memory:")
         maps = Stage(
             "map",
             "map",
@@ -33,14 +39,16 @@ class Project:
         plan = JobPlan(0, 0, (maps, reduces), memory=1000)
         groups = [{"name": name} for name in nodes]
         self.server = Server(
-            experiment(groups, boinc=boinc), ServerConfig([plan], 0), Store(store), self
+            experiment(groups, boinc=boinc), ServerConfig([plan], 0), self.store, self
         )
 
     def now(self):
         return asyncio.get_running_loop().time()
 
     def record(self, event):
-        self.events.append(event.as_stored())
+        if len(self.events) < self.lives_for:
+            event.time = round(self.now(), 6)
+            self.events.append(event.as_stored())
 
     def holds(self, file):
         return self.uploaded
@@ -117,7 +125,7 @@ async def test_a_missed_deadline_reissues_to_a_held_request():
 async def test_a_report_replaces_the_held_request_and_is_acknowledged_at_once():
     project = await Project().start()
     (task,) = (await project.ask("a")).tasks
-    held = asyncio.create_task(project.ask("a", wanted=0, holding=(task.name,), may_wait=True))
+    held = project.ask("a", wanted=0, holding=(task.name,), may_wait=True)
     await asyncio.sleep(0.01)
     assert not held.done()
     assert (await project.report("a", [task], may_wait=True)).acknowledged == (task.name,)
@@ -139,11 +147,11 @@ async def test_reports_that_are_repeated_stolen_or_not_uploaded_earn_nothing():
 
 @in_a_loop
 async def test_a_new_server_carries_on_from_the_database(tmp_path):
-    before = await Project(store=tmp_path / "db").start()
+    before = await Project(store=Store(tmp_path / "db")).start()
     await before.work("a")
     await before.work("b")
     in_progress = (await before.ask("a", wanted=2)).tasks
-    after = await Project(store=tmp_path / "db").start()
+    after = await Project(store=Store(tmp_path / "db")).start()
     await after.report("a", in_progress)
     await after.work("c")
     await after.running
@@ -159,12 +167,12 @@ def reader_of(job):
 
 @in_a_loop
 async def test_a_job_that_waits_for_anothers_output_survives_a_restart(tmp_path):
-    before = await Project(store=tmp_path / "db").start()
+    before = await Project(store=Store(tmp_path / "db")).start()
     before.server.submit(reader_of(0))
     await before.work("a")
     await before.work("b")
     assert not matching(before.events, "job_submitted", job=1)
-    after = await Project(store=tmp_path / "db").start()
+    after = await Project(store=Store(tmp_path / "db")).start()
     await after.work("a")
     await after.work("b")
     tasks = (await after.ask("c", wanted=9)).tasks
@@ -181,3 +189,26 @@ async def test_a_job_fails_when_the_one_whose_output_it_reads_does():
     await project.ask("a", wanted=0, reports=(Report(task.name, error="no"),))
     await project.running
     assert "reads the output of job 0" in matching(project.events, "job_failed", job=1)[0]["cause"]
+
+
+@pytest.mark.parametrize("written", range(7))
+@in_a_loop
+async def test_a_server_that_is_killed_after_a_commit_loses_and_repeats_no_event(tmp_path, written):
+    async def validate_a_map(folder, lives_for):
+        store = JournalledStore(folder, asyncio.get_running_loop().time)
+        project = await Project(store=store).start()
+        await project.work("a")
+        tasks = (await project.ask("b", wanted=2)).tasks
+        project.lives_for = len(project.events) + lives_for
+        await project.report("b", tasks)
+        return project.events
+
+    whole, cut = (
+        await validate_a_map(tmp_path / "a", 99),
+        await validate_a_map(tmp_path / "b", written),
+    )
+    missing = JournalledStore(tmp_path / "b", None).unrecorded(
+        map(parse_event, map(json.dumps, cut))
+    )
+    untimed = [event | {"time": 0} for event in (*cut, *(each.as_stored() for each in missing))]
+    assert missing and untimed == [event | {"time": 0} for event in whole]

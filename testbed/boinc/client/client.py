@@ -7,7 +7,8 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 
-from testbed.boinc.client.downloads import Fetch, persistently
+from testbed.boinc.client.backoff import persistently
+from testbed.boinc.client.downloads import Fetch
 from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.messages import File, HostInfo, Report, Task, WorkReply, WorkRequest
 from testbed.boinc.world import ClientWorld, Refused
@@ -60,10 +61,10 @@ class Client:
             return self._world.call(self._request())
 
         if self._reports or self._settings.poll != "held":
-            return await persistently(call)
+            return await persistently(call, self._random)
         try:
             async with asyncio.timeout(None) as self._idle:
-                return await persistently(call)
+                return await persistently(call, self._random)
         except TimeoutError:
             return WorkReply()
         finally:
@@ -107,13 +108,15 @@ class Client:
 
     async def _work(self, task: Task) -> None:
         try:
-            fetch = Fetch(self._host.name, task, self._settings, self._hosting, self._world)
+            fetch = Fetch(
+                self._host.name, task, self._settings, self._hosting, self._world, self._random
+            )
             async with self._fetching_program:
                 if task.program not in self._programs:
                     await fetch.program()
                     self._programs.add(task.program)
                     self._world.save()
-            missing = await fetch.inputs(self._random)
+            missing = await fetch.inputs()
             report = Report(task.name, missing=missing) if missing else await self._compute(task)
             if report.outputs:
                 await self._deliver(task, report.outputs)
@@ -140,7 +143,7 @@ class Client:
     async def _deliver(self, task: Task, outputs: tuple[File, ...]) -> None:
         if task.uploads:
             began, size = round(self._world.now(), 6), sum([file.size for file in outputs])
-            await persistently(lambda: self._world.upload(outputs))
+            await persistently(lambda: self._world.upload(outputs), self._random)
             self._world.record(Uploaded(self._host.name, task.name, size, began))
         if self._uses_peers and task.stage == "map":
             self._hosting.offer(task.job, outputs, only_copy=not task.uploads)

@@ -1,10 +1,10 @@
 """How a client gets a task's inputs: from itself, from mappers, or from the server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from random import Random
-from typing import TypeVar
 
+from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.messages import File, Input, Peer, Task
 from testbed.boinc.world import ClientWorld, Refused, Unreachable
@@ -12,31 +12,25 @@ from testbed.events import Downloaded, DownloadFailed, FellBack
 from testbed.experiment.boinc import Boinc
 from testbed.experiment.topology import SERVER
 
-T = TypeVar("T")
-
-
-async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try until the server can be reached, pausing longer each time, up to 4 s."""
-    pause = 0.25
-    while True:
-        try:
-            return await attempt()
-        except Unreachable:
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 4)
-
 
 class Fetch:
     """The downloads of one task."""
 
     def __init__(
-        self, node: str, task: Task, settings: Boinc, hosting: Hosting, world: ClientWorld
+        self,
+        node: str,
+        task: Task,
+        settings: Boinc,
+        hosting: Hosting,
+        world: ClientWorld,
+        random: Random,
     ) -> None:
         self._node = node
         self._task = task
         self._settings = settings
         self._hosting = hosting
         self._world = world
+        self._random = random
         self._peer_failures = 0
         self._silent: set[Peer] = set()
         self._missing: list[Input] = []
@@ -44,11 +38,11 @@ class Fetch:
     async def program(self) -> None:
         await self._from_server(self._task.program)
 
-    async def inputs(self, random: Random) -> tuple[Input, ...]:
+    async def inputs(self) -> tuple[Input, ...]:
         """Gives those that could not be had, which happens only if the server has no copy."""
         # In an order of its own, or all reducers would crowd the same mappers at each moment.
         wanted = list(self._task.inputs)
-        random.shuffle(wanted)
+        self._random.shuffle(wanted)
         lanes, queue = min(len(wanted), self._settings.parallel_downloads), iter(wanted)
         try:
             async with asyncio.TaskGroup() as group:
@@ -90,7 +84,7 @@ class Fetch:
         return False
 
     async def _from_server(self, file: File) -> None:
-        await persistently(lambda: self._download(file, None))
+        await persistently(lambda: self._download(file, None), self._random)
 
     async def _download(self, file: File, peer: Peer | None) -> None:
         source, began = peer.name if peer else SERVER, self._world.now()

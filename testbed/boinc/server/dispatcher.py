@@ -10,7 +10,7 @@ from testbed.boinc.plans import ServerConfig
 from testbed.boinc.server.ledger import Ledger
 from testbed.boinc.server.nodes import NodeRecord, PowerStack, WaitingRoom
 from testbed.boinc.server.pieces import cut
-from testbed.boinc.server.workunit import Replica, WorkUnit
+from testbed.boinc.server.workunit import Replica, State, WorkUnit
 from testbed.boinc.world import ServerWorld
 from testbed.errors import users_traceback
 from testbed.events import StackChanged
@@ -52,10 +52,13 @@ class Dispatcher:
         self._again = again
         self._waiting = WaitingRoom()
         self._changed: dict[NodeRecord, None] = {}
-        self._reported: list[Replica] = []
+        self._reported: dict[Replica, None] = {}
+        self._judged: list[Replica] = []
+        self.verdicts: list[Replica] = []
         self._alarm: asyncio.TimerHandle | None = None
         self.now = 0.0  # stands still while the policy decides
-        self._passed_over: set[NodeRecord] = set()  # asked in vain, with work waiting and all idle
+        self._is_idle = False  # work waits, no node has a task, and the policy expects nothing
+        self._passed_over: set[NodeRecord] = set()  # those that have asked in vain since
         self._shuffle = experiment.random("holders").shuffle
         self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
         server, *clients = experiment.topology.everyone
@@ -68,7 +71,12 @@ class Dispatcher:
 
     @property
     def backlog(self) -> int:
-        return self._ledger.backlog
+        return len(self._ledger.backlog)
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether the policy is waiting for a time of its choice, or for a stack to come on."""
+        return bool(self._alarm) or any(stack.state == "waking" for stack in self.stacks)
 
     def can_split(self, units: Sequence[Unit]) -> bool:
         return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
@@ -85,8 +93,8 @@ class Dispatcher:
         _require(sorted(ordered) == sorted(peers), "order_holders must give each holder once")
         return tuple([peers[name] for name in ordered])
 
-    def pending(self) -> Iterator[WorkUnit]:
-        return self._ledger.pending()
+    def pending(self, suits: Callable[[Unit], object] | None = None) -> Iterator[WorkUnit]:
+        return self._ledger.backlog.oldest_first(suits)
 
     def waiting(self) -> Iterator[NodeRecord]:
         return iter(self._waiting)
@@ -98,14 +106,18 @@ class Dispatcher:
             self._switch_off_if_drained(node.stack)
 
     def reported(self, replica: Replica) -> None:
-        self._reported.append(replica)
+        self._reported[replica] = None
+
+    def judged(self, replicas: list[Replica]) -> None:
+        self._judged += replicas
+        self._reported.update((each, None) for each in replicas if each.state is State.INVALID)
 
     def decide(self) -> list[Replica]:
         """Let the policy act on what has changed, and give the replicas that it sent."""
         self.now = max(self.now, self._world.now())
         pending = self._ledger.take_newly_pending()
         changes = Changes([*pending], [*self._reported], [*self._changed])
-        self._reported, self._changed = [], {}
+        self.verdicts, self._judged, self._reported, self._changed = self._judged, [], {}, {}
         sent, alarms = [], []
         for action in self._actions(changes):
             match action:
@@ -129,17 +141,20 @@ class Dispatcher:
                     _require(False, f"{kind} is not an action. Yield one like Assign(unit, node)")
         self._set_alarm(min(alarms, default=None))
         busy = (node.tasks for node in self.nodes.values())
-        if self.backlog and not (alarms or self.server.tasks or any(busy)):
+        self._is_idle = bool(self.backlog) and not (alarms or self.server.tasks or any(busy))
+        if self._is_idle:
             self._passed_over.update(self._waiting)
         else:
             self._passed_over.clear()
         return sent
 
     def is_stuck(self, gone: Set[str] = frozenset()) -> bool:
-        """Whether every node but these has asked in vain, with nothing else left to happen."""
+        """Whether every node but these is off or has asked in vain, and nothing will change."""
         left = (node for node in self.nodes.values() if node.name not in gone)
-        enough = len(self._passed_over) + len(gone) >= len(self.nodes)  # seldom, so no scan
-        return enough and all(node in self._passed_over and node.room for node in left)
+        return self._is_idle and all(
+            node.stack.state in ("draining", "off") or (node in self._passed_over and node.room)
+            for node in left
+        )
 
     def close(self) -> None:
         for timer in self._alarm, *(stack.wakes for stack in self.stacks):
@@ -170,7 +185,9 @@ class Dispatcher:
             _require(node.name not in unit.replicas, f"no node gets two replicas of {unit.name}")
             _require(node is not self.server, "the server takes only set-up and clean-up tasks")
             _require(node.room > 0, f"{node.name} has no room for {unit.name}")
-            _require(False, f"{node.name} has too little memory for {unit.name}")
+            _require(
+                node.has_memory_for(unit), f"{node.name} has too little memory for {unit.name}"
+            )
         replica = self._ledger.send(unit, node.name, node.host.address, self.now)
         node.tasks[replica.name] = replica
         if node is not self.server:
@@ -187,9 +204,8 @@ class Dispatcher:
 
     def _switch(self, stack: PowerStack, on: bool) -> None:
         if on and stack.state == "off":
-            scaling = self._experiment.scheduler.scaling
-            later = asyncio.get_running_loop().call_later
-            stack.wakes = later(scaling.wake_up if scaling else 0, self._wake, stack)
+            wake_up = (self._experiment.scheduler.scaling or self._experiment.power).wake_up
+            stack.wakes = asyncio.get_running_loop().call_later(wake_up, self._wake, stack)
             self._enter(stack, "waking")
         elif on and stack.state == "draining":
             self._enter(stack, "on")
@@ -203,7 +219,7 @@ class Dispatcher:
         self._again()
 
     def _switch_off_if_drained(self, stack: PowerStack) -> None:
-        if not any(node.tasks or node.jobs for node in stack.nodes):
+        if not any(node.tasks or node.jobs or node.put_off for node in stack.nodes):
             self._enter(stack, "off")
 
     def _enter(self, stack: PowerStack, state: Literal["on", "draining", "off", "waking"]) -> None:

@@ -5,15 +5,14 @@ events are written only once they are committed, so a killed server is never see
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-
-from sortedcontainers import SortedDict
 
 from testbed import events
 from testbed.boinc.messages import File, Input, Peer, Report, Task, output_names
 from testbed.boinc.plans import JobPlan, Stage, Work
+from testbed.boinc.server.backlog import Backlog
 from testbed.boinc.server.store import Store
 from testbed.boinc.server.workunit import Replica, Rules, Serial, State, WorkUnit
 from testbed.events import Event, Record
@@ -56,6 +55,7 @@ class Ledger:
         self.plans = {plan.id: plan for plan in (*plans, *store.plans())}
         self.jobs: dict[int, JobState] = {}
         self.replicas: dict[str, Replica] = {}
+        self.backlog = Backlog()
         self._newly_ended: list[JobState] = []
         self._newly_pending: list[WorkUnit] = []
         self._settings = experiment.boinc
@@ -63,25 +63,13 @@ class Ledger:
         self._write = record
         self._uncommitted: list[Event] = []
         self._record = self._uncommitted.append
-        self._pending: SortedDict[Serial, WorkUnit] = SortedDict()
         self._next_serial = 0
-        nodes = experiment.topology.clients
+        self._nodes = nodes = experiment.topology.clients
         self._candidates = cache(lambda memory: sum(node.fits(memory) for node in nodes))
         self._restore()
 
-    def pending(self) -> Iterator[WorkUnit]:
-        """Units with unsent replicas, oldest first. They may be sent while this is read."""
-        serial = Serial(-1)
-        while (index := self._pending.bisect_right(serial)) < len(self._pending):
-            serial, unit = self._pending.peekitem(index)
-            yield unit
-
-    @property
-    def backlog(self) -> int:
-        return len(self._pending)
-
     def commit(self) -> None:
-        self._store.commit()
+        self._store.commit(self._uncommitted)
         for event in self._uncommitted:
             self._write(event)
         self._uncommitted.clear()
@@ -153,18 +141,24 @@ class Ledger:
     def has_holders(self, unit: WorkUnit) -> bool:
         return all(source.holders() for source, _ in self._sources(unit))
 
-    def lose(self, unit: WorkUnit, missing: Iterable[Input]) -> None:
-        """Forget the holders that failed a reduce, and repeat each map that has none left."""
+    def lose(self, unit: WorkUnit, missing: Iterable[Input]) -> list[WorkUnit]:
+        """Forget the holders that failed a reduce. Gives a repeat of each map with none left."""
+        repeats = []
         failed = {each.file.name: each.holders for each in missing}
         for source, file in self._sources(unit):
             for copy in source.holders() if file.name in failed else ():
                 if copy.holder in failed[file.name]:
                     copy.holder = None
                     self._store.save_replica(copy)
-            if not (source.holders() or unit.decided) and all(
-                each.decided for each in source.repeats
-            ):
-                self._repeat(source)
+            under_way = not all(each.decided for each in source.repeats)
+            if not (source.holders() or unit.decided or under_way):
+                repeats += self._repeat(source)
+        return repeats
+
+    def stop_avoiding(self, unit: WorkUnit) -> None:
+        unit.avoids = frozenset()
+        self.backlog.discard(unit)  # so that the policy hears of it again
+        self._file(unit)
 
     def output_names(self, replica: Replica) -> list[str]:
         return output_names(replica.name, replica.unit.planned.output_count)
@@ -189,7 +183,7 @@ class Ledger:
         job.undecided -= len(units)
         for unit in units:
             unit.abandoned = True
-            del self._pending[unit.serial]
+            self.backlog.discard(unit)
             self._store.delete_unit(unit)
             self._record(events.MapCut(unit.job, unit.name))
 
@@ -207,15 +201,16 @@ class Ledger:
         replica.state = State.LATE
         self._changed(replica)
 
-    def accept(self, replica: Replica, report: Report) -> None:
+    def accept(self, replica: Replica, report: Report) -> list[Replica]:
+        """Gives the replicas that were found valid or invalid as a result."""
         unit, job = replica.unit, self.jobs[replica.unit.job]
         unit.accept(replica, report)
         self._changed(replica)
         if unit.abandoned:
-            return
-        was_decided = unit.decided
-        for judged in unit.validate():
-            self._changed(judged)
+            return []
+        was_decided, judged = unit.decided, unit.validate()
+        for each in judged:
+            self._changed(each)
         if failure := unit.failure():
             self._end(job, events.JobFailed(unit.job, failure))
         elif unit.canonical and not was_decided:
@@ -228,6 +223,7 @@ class Ledger:
                 job.undecided -= 1
             if not job.undecided:
                 self._advance(job)
+        return judged
 
     def _sources(self, unit: WorkUnit) -> list[tuple[WorkUnit, File]]:
         """Each unit whose outputs are shuffled to this one's stage, and its file for this one."""
@@ -239,13 +235,20 @@ class Ledger:
             if outputs
         ]
 
-    def _repeat(self, lost: WorkUnit) -> None:
+    def _repeat(self, lost: WorkUnit) -> list[WorkUnit]:
+        """Gives the new unit, or none if the job has failed instead."""
         if (count := len(lost.repeats) + 1) > lost.rules.max_replicas:
-            cause = f"The output of {lost.name} was lost {count} times. Use `transfers: peers`."
+            cause = (
+                f"The output of {lost.name} was lost {count} times, because its mappers were "
+                "down, cut off or behind NAT. Use `transfers: peers`."
+            )
             self._end(self.jobs[lost.job], events.JobFailed(lost.job, cause))
-            return
+            return []
         serial = lost.serial._replace(repeat=count)
-        self._create(WorkUnit(serial, lost.job, lost.planned, lost.position, lost.rules, lost.work))
+        repeat = WorkUnit(serial, lost.job, lost.planned, lost.position, lost.rules, lost.work)
+        repeat.avoids = lost.poor_holders([n for n in self._nodes if n.fits(lost.rules.memory)])
+        self._create(repeat)
+        return [repeat]
 
     def _span(self, units: list[WorkUnit]) -> tuple[int, list[WorkUnit]]:
         """Where the first of these maps is in its job, and as many maps from there."""
@@ -280,7 +283,7 @@ class Ledger:
     def _end(self, job: JobState, event: events.JobFinished | events.JobFailed) -> None:
         for unit in job.units():
             unit.abandoned = unit.canonical is None
-            self._pending.pop(unit.serial, None)
+            self.backlog.discard(unit)
         job.ended = True
         self._newly_ended.append(job)
         self._store.save_job(job.plan.id, job.submitted, ended=True)
@@ -303,9 +306,8 @@ class Ledger:
     def _file(self, unit: WorkUnit) -> int:
         """Keep a unit among the pending while it has unsent replicas, and give their number."""
         if not (unsent := unit.unsent):
-            self._pending.pop(unit.serial, None)
-        elif unit.serial not in self._pending:
-            self._pending[unit.serial] = unit
+            self.backlog.discard(unit)
+        elif self.backlog.put(unit):
             self._newly_pending.append(unit)
         return unsent
 

@@ -29,6 +29,8 @@ class NodeRecord:
     random: Random
     wanted: int = 0
     tasks: dict[str, Replica] = field(default_factory=dict)  # sent and not yet reported
+    put_off: int = 0  # reduces that it gets again once their inputs are recomputed
+    is_away: bool = False  # it hung up, and has not called again
     jobs: tuple[int, ...] = ()  # those of which it has tasks or outputs
     open_request: tuple[WorkRequest, Future[WorkReply]] | None = None
     rank: tuple[int, float, str] | None = None  # its place among the waiting
@@ -50,11 +52,17 @@ class NodeRecord:
         return self.wanted if self.stack.state == "on" else 0
 
     def can_take(self, unit: Unit) -> bool:
-        assert isinstance(unit, WorkUnit)
-        if self.name == SERVER:
+        if self.host.name == SERVER:
             return unit.stage in HOUSEKEEPING and SERVER not in unit.replicas
-        fits = self.host.memory is None or unit.rules.memory <= self.host.memory
-        return self.room > 0 and fits and self.name not in unit.replicas
+        return self.room > 0 and self.suits(unit)
+
+    def suits(self, unit: Unit) -> bool:
+        assert isinstance(unit, WorkUnit)
+        name = self.host.name
+        return name not in unit.replicas and name not in unit.avoids and self.has_memory_for(unit)
+
+    def has_memory_for(self, unit: WorkUnit) -> bool:
+        return self.host.memory is None or unit.rules.memory <= self.host.memory
 
 
 class WaitingRoom:

@@ -7,17 +7,20 @@ given and does not list as held, so a lost reply is made up for by the next.
 
 import asyncio
 from collections.abc import Sequence, Set
+from functools import partial
 
-from testbed.boinc.messages import File, Peer, Report, WorkReply, WorkRequest
+from testbed.boinc.messages import File, Input, Peer, Report, WorkReply, WorkRequest
 from testbed.boinc.plans import JobPlan, ServerConfig
 from testbed.boinc.server.dispatcher import Dispatcher, PolicyError
 from testbed.boinc.server.ledger import Ledger
 from testbed.boinc.server.nodes import NodeRecord
+from testbed.boinc.server.stalls import StallWatch, waits
 from testbed.boinc.server.store import Store
 from testbed.boinc.server.workunit import OUTSTANDING, Replica, State, WorkUnit
 from testbed.boinc.world import ServerWorld, Unreachable
 from testbed.events import ComputeFinished, ComputeStarted, NodeJoined, RunStopped
 from testbed.experiment import Experiment
+from testbed.experiment.scheduler import is_file
 from testbed.experiment.topology import SERVER
 
 # A client hangs up in order to report. One that is not back after so long has gone away.
@@ -35,9 +38,11 @@ class Server:
         self._loop = asyncio.get_running_loop()
         self._ledger = ledger = Ledger(experiment, config.plans, store, world.record)
         self._dispatcher = Dispatcher(experiment, ledger, config, world, self._schedule)
+        self._stalls = StallWatch(experiment, self._dispatcher, world.record)
         self._absent = set(self._dispatcher.nodes)
         self._listeners: dict[int, dict[str, NodeRecord]] = {}  # who has worked on each job
         self._timers: dict[Replica | NodeRecord, asyncio.TimerHandle] = {}
+        self._avoiding: dict[WorkUnit, asyncio.TimerHandle] = {}  # repeats of lost maps
         self._put_off: dict[Replica, None] = {}  # reduces that wait for a lost map output
         self._own_tasks: asyncio.Queue[Replica] = asyncio.Queue()
         self._due: dict[int, JobPlan] = {}  # whose time has come; they may wait for their input
@@ -48,8 +53,10 @@ class Server:
             if replica.state in OUTSTANDING:
                 self._node(replica).tasks[replica.name] = replica
                 self._follow(replica)
-        if ledger.jobs and experiment.scheduler.scaling:
-            self._dispatcher.announce_stacks()
+        if ledger.jobs:
+            self._stalls.progress()
+            if experiment.scheduler.scaling or is_file(experiment.scheduler.name):
+                self._dispatcher.announce_stacks()
 
     async def joined(self) -> None:
         await self._everyone_joined.wait()
@@ -83,7 +90,8 @@ class Server:
         """Stop at once, as if the process were killed."""
         self._ended.cancel()
         self._dispatcher.close()
-        for timer in self._timers.values():
+        self._stalls.close()
+        for timer in *self._timers.values(), *self._avoiding.values():
             timer.cancel()
         for node in self._dispatcher.nodes.values():
             request, node.open_request = node.open_request, None
@@ -92,7 +100,7 @@ class Server:
 
     def waits(self) -> str:
         """A line for each unit that is not decided, on what it waits for."""
-        return _waits(self._ledger.undecided())
+        return waits(self._ledger.undecided())
 
     def why_stuck(self, gone: set[str]) -> str | None:
         """Why some job can never finish without these nodes, if that is so."""
@@ -104,31 +112,30 @@ class Server:
         ]
         names = ", ".join(sorted(gone)[:10])
         if stuck:
-            return f"without {names}, too few nodes are left for a quorum.{_waits(stuck)}"
+            return f"without {names}, too few nodes are left for a quorum.{waits(stuck)}"
         if (idling := self._idling(gone)) and left:
             return f"without {names}, the policy {idling}"
         return None
 
-    async def handle(self, request: WorkRequest) -> WorkReply:
+    def handle(self, request: WorkRequest) -> asyncio.Future[WorkReply]:
+        """The caller cancels the reply if the client hangs up, or ends it if it lapses."""
         node = self._dispatcher.nodes[request.host.name]
         self._greet(node, request)
         for report in request.reports:
             self._accept(node, report)
-        undelivered = len(node.tasks.keys() - request.holding)
+        undelivered = node.tasks.keys() - request.holding
+        for name in undelivered:
+            self._stalls.restarted(node.tasks[name])
         capacity = node.slots + self._experiment.boinc.buffer - len(request.holding)
-        node.wanted = max(0, min(request.wanted, capacity) - undelivered)
+        node.wanted = max(0, min(request.wanted, capacity) - len(undelivered))
         reply = asyncio.Future[WorkReply]()
         node.open_request = request, reply
         self._dispatcher.changed(node)
         urgent = request.reports or undelivered or self._ended_among(request.jobs)
         self._schedule(*([node] if urgent or not request.may_wait else []))
-        try:
-            return await reply
-        finally:
-            if node.open_request and node.open_request[1] is reply:  # the client hung up
-                node.open_request = None
-                self._dispatcher.changed(node)
-                self._timers[node] = self._loop.call_later(_AWAY_SECONDS, self._went_away, node)
+        if not reply.done():
+            reply.add_done_callback(partial(self._closed, node))
+        return reply
 
     def expects(self, node: str, file_name: str) -> bool:
         """Whether this node may upload a file of this name."""
@@ -150,6 +157,7 @@ class Server:
             del self._due[plan.id]
             if plan.id not in self._ledger.jobs:
                 self._ledger.submit(plan, self._now())
+                self._stalls.progress()
 
     async def _keep_house(self, slot: int) -> None:
         """Run the set-up and clean-up tasks that the policy keeps on the server."""
@@ -163,7 +171,7 @@ class Server:
             self._schedule()
 
     def _greet(self, node: NodeRecord, request: WorkRequest) -> None:
-        node.host, node.jobs = request.host, request.jobs
+        node.host, node.jobs, node.is_away = request.host, request.jobs, False
         self._cancel_timer(node)
         if node.open_request and not node.open_request[1].done():
             node.open_request[1].set_result(WorkReply())  # the new request replaces it
@@ -176,8 +184,14 @@ class Server:
             if not self._absent:
                 self._everyone_joined.set()
 
+    def _closed(self, node: NodeRecord, reply: asyncio.Future[WorkReply]) -> None:
+        if node.open_request and node.open_request[1] is reply:  # without an answer
+            node.open_request = None
+            self._dispatcher.changed(node)
+            self._timers[node] = self._loop.call_later(_AWAY_SECONDS, self._went_away, node)
+
     def _went_away(self, node: NodeRecord) -> None:
-        node.wanted, node.jobs = 0, ()
+        node.wanted, node.jobs, node.is_away = 0, (), True
         self._dispatcher.changed(node)
         self._schedule()
 
@@ -187,13 +201,33 @@ class Server:
             return
         self._cancel_timer(replica)
         self._dispatcher.reported(replica)
+        self._stalls.progress()
         if report.missing:
             self._put_off[replica] = None
-            self._ledger.lose(replica.unit, report.missing)
+            node.put_off += 1
+            self._lose(replica.unit, report.missing)
             return
         if report.error is None and not report.aborted and not self._uploaded(replica, report):
             report = Report(report.task, error="The reported outputs are not those uploaded.")
-        self._ledger.accept(replica, report)
+        self._dispatcher.judged(self._ledger.accept(replica, report))
+
+    def _lose(self, reduce: WorkUnit, missing: Sequence[Input]) -> None:
+        """The nodes that a repeat prefers may all be gone, so it waits for them only a while."""
+
+        def stop_avoiding(unit: WorkUnit) -> None:
+            del self._avoiding[unit]
+            if unit.unsent:
+                self._ledger.stop_avoiding(unit)
+                self._schedule()
+            elif not unit.decided:  # it may be reissued
+                watch(unit)
+
+        def watch(unit: WorkUnit) -> None:
+            deadline = self._experiment.boinc.deadline
+            self._avoiding[unit] = self._loop.call_later(deadline, stop_avoiding, unit)
+
+        for repeat in self._ledger.lose(reduce, missing):
+            watch(repeat)
 
     def _uploaded(self, replica: Replica, report: Report) -> bool:
         complete = [file.name for file in report.outputs] == self._ledger.output_names(replica)
@@ -212,7 +246,8 @@ class Server:
             self._stop(f"The policy {idling}")
 
     def _idling(self, gone: Set[str]) -> str | None:
-        if len(self._ledger.jobs) == len(self._ledger.plans) and self._dispatcher.is_stuck(gone):
+        all_are_due = len(self._ledger.jobs) + len(self._due) == len(self._ledger.plans)
+        if all_are_due and not self._avoiding and self._dispatcher.is_stuck(gone):
             return f"gives idle nodes no task.{self.waits()}"
         return None
 
@@ -244,18 +279,19 @@ class Server:
         """Send a reduce that was put off to its node again, once each input has a holder."""
         resumed = []
         for replica in list(self._put_off):
+            node = self._node(replica)
             if replica.unit.decided:
-                del self._put_off[replica]
                 self._ledger.accept(replica, Report(replica.name, aborted=True))
             elif self._ledger.has_holders(replica.unit):
-                del self._put_off[replica]
                 self._ledger.renew(replica, self._now())
-                node = self._node(replica)
                 node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
-                self._dispatcher.changed(node)
                 resumed.append(replica)
             else:  # a reduce that no longer needs it may have found another output lost
-                self._ledger.lose(replica.unit, ())
+                self._lose(replica.unit, ())
+                continue
+            del self._put_off[replica]
+            node.put_off -= 1
+            self._dispatcher.changed(node)
         return resumed
 
     def _answer(self, node: NodeRecord) -> None:
@@ -288,9 +324,10 @@ class Server:
             self._schedule()
 
         def watch() -> None:
+            # The grace counts from now, so that the server's own outage does not use it up.
             grace = self._experiment.boinc.deadline * (_DEADLINES_OF_GRACE - 1)
-            due = replica.deadline + (grace if replica.state is State.LATE else 0)
-            self._timers[replica] = self._loop.call_later(due - self._now(), expire)
+            left = grace if replica.state is State.LATE else replica.deadline - self._now()
+            self._timers[replica] = self._loop.call_later(left, expire)
 
         watch()
         if replica.node == SERVER:
@@ -312,10 +349,3 @@ class Server:
 
 def _no_holders(source: WorkUnit, file: File) -> tuple[Peer, ...]:
     return ()
-
-
-def _waits(units: list[WorkUnit]) -> str:
-    lines = [f"\n  {unit.name} waits for {unit.awaited()}" for unit in units[:10]]
-    if len(units) > 10:
-        lines.append(f"\n  and {len(units) - 10} more units")
-    return "".join(lines)

@@ -2,7 +2,8 @@
 
 import pickle
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic_core import from_json, to_json
 from testbed.boinc.messages import CpuLoad, File, Peer, digest
 from testbed.boinc.plans import JobPlan, Stage, Work
 from testbed.boinc.server.workunit import Replica, Rules, Serial, State, WorkUnit
+from testbed.events import Event
 
 # A killed process loses nothing without syncing, and the machine's own crash is not modelled.
 _SCHEMA = """
@@ -66,7 +68,8 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def commit(self) -> None:
+    def commit(self, events: list[Event]) -> None:
+        """`events` are those that will be recorded next."""
         self._database.commit()
 
     def plans(self) -> list[JobPlan]:
@@ -100,6 +103,28 @@ class Store:
                 replica.digest = digest(replica.outputs)
             unit.canonical = unit.replicas.get(canonical)
             yield unit
+
+
+class JournalledStore(Store):
+    """For a server that can be killed between a commit and the recording of its events."""
+
+    def __init__(self, path: Path, now: Callable[[], float]) -> None:
+        super().__init__(path)
+        self._now = now
+        self._database.execute("CREATE TABLE IF NOT EXISTS latest (id PRIMARY KEY, time, events)")
+
+    def commit(self, events: list[Event]) -> None:
+        if events:
+            row = round(self._now(), 6), pickle.dumps(events)
+            self._database.execute("REPLACE INTO latest VALUES (0, ?, ?)", row)
+        super().commit(events)
+
+    def unrecorded(self, record: Iterable[Event]) -> list[Event]:
+        """The events of the latest commit that this record lacks."""
+        for time, stored in self._database.execute("SELECT time, events FROM latest").fetchall():
+            since = [replace(event, time=0.0) for event in record if event.time >= time]
+            return [event for event in pickle.loads(stored) if event not in since]
+        return []
 
 
 def _work(stored: bytes) -> Work:

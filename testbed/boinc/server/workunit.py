@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from testbed.boinc.messages import File, Peer, Report, digest
 from testbed.boinc.plans import Stage, Work
+from testbed.experiment.topology import Node
 
 
 class State(StrEnum):
@@ -77,6 +78,7 @@ class WorkUnit:
     # A map whose output is lost is computed again, as a unit that must match the original.
     original: "WorkUnit | None" = None
     repeats: tuple["WorkUnit", ...] = ()
+    avoids: frozenset[str] = frozenset()  # nodes on which a repeat would likely be lost again
     name: str = field(init=False)
     stage: str = field(init=False)  # its stage's kind, as policies and events know it
 
@@ -108,6 +110,13 @@ class WorkUnit:
         """The valid copies that are served, as far as the server knows."""
         copies = (replica for unit in (self, *self.repeats) for replica in unit.replicas.values())
         return [replica for replica in copies if replica.holder and replica.state is State.VALID]
+
+    def poor_holders(self, nodes: list[Node]) -> frozenset[str]:
+        """Those behind NAT and those that have lost this output, as far as others are left."""
+        hidden = frozenset(node.name for node in nodes if node.nat)
+        losers = frozenset(node for unit in (self, *self.repeats) for node in unit.replicas)
+        choices = hidden | losers, hidden, losers
+        return next((names for names in choices if len(names) < len(nodes)), frozenset())
 
     def having(self, *states: State) -> list[Replica]:
         return [replica for replica in self.replicas.values() if replica.state in states]

@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
 from testbed.boinc.disk import Disk
-from testbed.boinc.messages import File
+from testbed.boinc.messages import File, WorkReply
 from testbed.boinc.server.server import Server
 from testbed.boinc.wire import uploads
 from testbed.boinc.wire.bodies import blocks_of
 from testbed.boinc.wire.elements import FILE_NAME, Malformed
 from testbed.boinc.wire.replies import Project, for_stock_client, write_reply
 from testbed.boinc.wire.requests import read_request
+from testbed.boinc.world import HOLD_SECONDS
 from testbed.experiment.topology import Node
 
 _MAX_REQUEST_BYTES = 16_000_000
@@ -74,7 +75,9 @@ def project_site(
         if node.client == "stock":  # it declares the real machine's hardware
             host = request.host._replace(speed=node.speed, memory=node.memory)
             request = request._replace(host=host)
-        reply, more = await server.handle(request), {}
+        reply, more = WorkReply(), {}
+        with suppress(TimeoutError):
+            reply = await asyncio.wait_for(server.handle(request), HOLD_SECONDS)
         if node.client == "stock":
             # Told to drop an unstarted task, it may drop a started one and leave it running.
             reply, more = reply._replace(needless=()), for_stock_client(body, project)

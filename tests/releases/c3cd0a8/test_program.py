@@ -327,7 +327,7 @@ TOUR = {
     "scheduler": {"name": OWN / "policy.py", "pieces": 3, "off_seconds": 2},
     "power.stack_size": 2,
     "workload.model.setup": "1s",
-    "workload.model.cleanup": "1s",
+    "workload.model.cleanup": "70s",  # so that the stack has woken before the end
 }
 
 

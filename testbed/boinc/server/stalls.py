@@ -1,0 +1,95 @@
+"""Notices when a run makes no progress, and names the likely cause."""
+
+import asyncio
+from collections import Counter
+
+from testbed.boinc.server.dispatcher import Dispatcher
+from testbed.boinc.server.workunit import Replica, State, WorkUnit
+from testbed.events import Record, RunStalled
+from testbed.experiment import Experiment
+
+_PATIENCE_SECONDS = 60
+_MANY_RESTARTS = 5  # of one task
+
+
+class StallWatch:
+    """A long task is no stall, so only a silence that has a cause is recorded, each kind once."""
+
+    def __init__(self, experiment: Experiment, dispatcher: Dispatcher, record: Record) -> None:
+        self._experiment, self._dispatcher, self._record = experiment, dispatcher, record
+        self._loop = asyncio.get_running_loop()
+        self._progressed = self._loop.time()
+        self._timer: asyncio.TimerHandle | None = None
+        self._restarts: Counter[Replica] = Counter()
+        self._told: set[str] = set()
+
+    def progress(self) -> None:
+        self._progressed = self._loop.time()
+        self._timer = self._timer or self._loop.call_later(_PATIENCE_SECONDS, self._look)
+
+    def restarted(self, replica: Replica) -> None:
+        """Its node came back without it."""
+        self._restarts[replica] += 1
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _look(self) -> None:
+        self._timer, quiet = None, self._loop.time() - self._progressed
+        if quiet < _PATIENCE_SECONDS:
+            self._timer = self._loop.call_later(_PATIENCE_SECONDS, self._look)
+            return
+        nodes = self._dispatcher.server, *self._dispatcher.nodes.values()
+        tasks = [task for node in nodes for task in node.tasks.values() if not task.unit.decided]
+        if not (tasks or self._dispatcher.backlog):
+            return
+        if (found := self._why_no_result(tasks) if tasks else self._why_unsent(quiet)) is None:
+            self._timer = self._loop.call_later(quiet, self._look)
+        elif (kind := found[0]) not in self._told:
+            self._told.add(kind)
+            self._record(
+                RunStalled(kind, f"the server has had no result for {quiet:,.0f} s. {found[1]}")
+            )
+
+    def _why_no_result(self, tasks: list[Replica]) -> tuple[str, str] | None:
+        restarted = [task for task in tasks if self._restarts[task] >= _MANY_RESTARTS]
+        silent = [task for task in tasks if self._is_silent(task)]
+        if len({*restarted, *silent}) < len(tasks):
+            return None
+        if restarted:
+            task = max(restarted, key=self._restarts.__getitem__)
+            return "restarts", (
+                f"Tasks outlast their nodes: {task.node} has started {task.unit.name} again "
+                f"{self._restarts[task]:,} times. Make the tasks shorter, or the uptime longer."
+            )
+        names = ", ".join(sorted({task.node for task in silent})[:10])
+        return "silence", (
+            f"The tasks are with {names}, which may be down, cut off, too slow, or waiting before "
+            "they call again. If another node can take a task, it is reissued after "
+            f"`boinc.deadline`, which is {self._experiment.boinc.deadline:,g} s."
+        )
+
+    def _why_unsent(self, quiet: float) -> tuple[str, str] | None:
+        if self._dispatcher.is_holding and quiet < self._experiment.boinc.deadline:
+            return None
+        unit = next(self._dispatcher.pending())
+        if any(node.can_take(unit) for node in self._dispatcher.waiting()):
+            policy = self._experiment.scheduler.name
+            return "held", f"The policy {policy} holds {unit.name} back from idle nodes."
+        return "no_node", (
+            f"No node that can take {unit.name} is asking for work. Such nodes may be down, cut "
+            "off, switched off, or waiting before they call the server again."
+        )
+
+    def _is_silent(self, task: Replica) -> bool:
+        node = self._dispatcher.nodes.get(task.node, self._dispatcher.server)
+        return node.is_away or task.state is State.LATE
+
+
+def waits(units: list[WorkUnit]) -> str:
+    """A line for each of these units, on what it waits for."""
+    lines = [f"\n  {unit.name} waits for {unit.awaited()}" for unit in units[:10]]
+    if len(units) > 10:
+        lines.append(f"\n  and {len(units) - 10} more units")
+    return "".join(lines)
