@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from testbed import bundled
 from testbed.experiment.base import AnyCase, Number, Problem, Section, Whole
 from testbed.experiment.model import Cost, Model
+from testbed.experiment.streaming import Commands, Text
 from testbed.experiment.units import SIZE, Duration, Period, Size, within
 
 MAX_MAPS = 100_000
@@ -56,31 +57,11 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def _no_nul(text: str) -> str:
-    if "\0" in text:
-        raise Problem("a program cannot be given the character NUL. Remove it.")
-    return text
-
-
 def _parameters(parameters: dict[str, str]) -> dict[str, str]:
     for name in parameters:
         if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
             raise Problem("this cannot name a variable. Use letters, digits and `_`.", name)
     return parameters
-
-
-Text = Annotated[str, AfterValidator(_no_nul)]
-Command = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
-
-
-class Commands(Section):
-    """A job as Hadoop Streaming runs it."""
-
-    mapper: Command
-    """A shell command that reads lines of input and prints lines of `key<TAB>value`."""
-    reducer: Command | None = None
-    """A shell command that reads the mappers' lines, sorted by key, and prints the output. Without
-    it the job has no reduces."""
 
 
 def _job(written: Any) -> Commands | str:

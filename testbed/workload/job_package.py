@@ -8,7 +8,8 @@ from pathlib import Path
 from testbed import bundled
 from testbed.errors import BadInput
 from testbed.experiment.scheduler import Scheduler, is_file
-from testbed.experiment.workload import Commands, Job
+from testbed.experiment.streaming import Commands
+from testbed.experiment.workload import Job
 from testbed.mapreduce.program import Package
 from testbed.scheduling.loader import make_policy
 from testbed.scheduling.surroundings import is_ours_or_pythons
