@@ -30,5 +30,6 @@ def conventional_loss(currents: Array, model: Power) -> Array:
 
 def stack_loss(currents: Array, model: Power) -> Array:
     """The paper's equation 2, with absolute differences. As printed it always sums to zero."""
-    imbalance = np.abs(currents - currents.mean(axis=0)).sum(axis=0)
+    mean = currents.mean(axis=0)
+    imbalance = sum(np.abs(node - mean) for node in currents)  # a node at a time, to save memory
     return np.asarray(VIRTUAL_BUS_FACTOR * (1 - model.stack_efficiency) * model.voltage * imbalance)

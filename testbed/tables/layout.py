@@ -35,7 +35,8 @@ class _Row(NamedTuple):
 def layout_of(head: list[str], named_rows: bool) -> Layout:
     """From the first lines of a file."""
     cut = {separator: _rows(head, separator, named_rows) for separator in "\t;,| "}
-    separator = max(cut, key=lambda each: _evidence(cut[each]))
+    # Spaces also cut a tabbed row, and any cell of two words in it, so they must do clearly better.
+    separator = max(cut, key=lambda each: _evidence(cut[each]) * (0.75 if each == " " else 1))
     rows = cut[separator]
     data = [row for row in rows if not row.is_comment and _is_data(row.cells, named_rows)]
     if not data:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from math import isfinite
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,8 @@ from numpy.typing import NDArray
 
 from testbed.errors import BadInput
 from testbed.tables.numbers import QUANTITY, Notation
+
+_LARGEST = 1e30  # instruments write 9.9e37 for an overload
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ class Table:
             with suppress(ValueError):
                 cells = (block.replace(",", ".").split("\n") for block in column.blocks)
                 values = np.concatenate([np.array(block, float) for block in cells])
-                return values if np.isfinite(values).all() else None
+                return values if np.abs(values).max() < _LARGEST else None
         return None
 
     def _number(self, row: int, cell: str, name: str, factors: Mapping[str, float]) -> float:
@@ -81,8 +82,9 @@ class Table:
         problem = "is not a number. Write a plain one."
         if (found := QUANTITY.match(cell)) and found[2] in factors:
             try:
-                if isfinite(value := self.notation.parse(found[1]) * factors[found[2]]):
+                if abs(value := self.notation.parse(found[1]) * factors[found[2]]) < _LARGEST:
                     return value
+                problem = "is too large, as a meter's overload is. Correct it, or remove the row."
             except ValueError:
                 problem = "is ambiguous in this file. Use one decimal mark, and no thousands mark."
         elif found and found[2]:

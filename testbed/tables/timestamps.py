@@ -16,6 +16,7 @@ DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 _DAY = 86_400
 _AT_ONCE = 20_000
 _CLOCKS = "%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p"
+_EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 _ISO = "ISO8601"
 # Each form of date, and the order that it stands for if another form can look the same.
 _DATES = {
@@ -83,7 +84,7 @@ def _moments(cells: Iterable[str], date: str) -> NDArray[np.float64]:
         for form in filter(None, forms):
             if (unread := unread & np.isnan(seconds)).any():
                 moments = pd.to_datetime(texts[unread], format=form, errors="coerce", utc=True)
-                seconds[unread] = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+                seconds[unread] = (moments - _EPOCH).dt.total_seconds()
         parts.append(seconds)
     return np.concatenate(parts)
 

@@ -71,7 +71,7 @@ def test_a_meters_file_as_people_save_it(figures, text):
         (".", ",", ":2: has more than the header's 5 columns"),
         ("2,3,3,3,3", "2,3,3", ":4: the current of c is missing"),
         ("2,3,3,3,3", "2,3,3,3 V,3", ":4: the current of c '3 V' has a unit that does not fit"),
-        ("2,3,3,3,3", "2,3,3,1e999,3", ":4: the current of c '1e999' is not a number"),
+        ("2,3,3,3,3", "2,3,3,9.9E+37,3", ":4: the current of c '9.9E.37' is too large"),
         ("2,3,3,3,3", "2,3,3,3\0.5,3", ":4: holds the character NUL"),
         ("2,3,3,3,3", '2,3,3,"3,3', ": a quotation mark is not closed"),
         ("\n2,3,3,3,3", '\n\n# "a",,"b\nc"\n2,3,3,x,3', ":7: the current of c 'x'"),

@@ -64,6 +64,7 @@ def test_swim_sizes_become_blocks_with_a_scale_and_a_cap(tmp_path):
         "Facebook, 2009\n\nid,submit,gap,in,shuffle,out\n" + SWIM.replace("\t", ","),
         SWIM.replace("\t", "  ").replace("\n", " /some/path\n\n"),
         SWIM.replace("job", "#"),
+        SWIM.replace("job", "job "),
         SWIM.replace("job0", "sum").replace("job1", "total"),
         f"```\n{SWIM}```\n",
         SWIM.replace(f"{3 * BLOCK}", "100,663,296"),
@@ -81,6 +82,8 @@ def test_a_swim_file_as_people_save_it(tmp_path, text):
     ("old", "new", "words"),
     [
         ("\t30\t", "\tsoon\t", ":2: the submit time 'soon' is not a number"),
+        ("job0\t10", "job0\tabout 10", ":1: the submit time 'about 10'"),
+        ("\t30\t20\t", "\t30\t\t20\t", ":2: the gap is missing"),
         ("job0\t10", "job0\tsoon", ":1: the submit time 'soon'"),
         ("\t1\t9", "\t-1\t9", ":2: the shuffle bytes is negative"),
         ("\t1\t9", "", ":2: the shuffle bytes is missing"),
