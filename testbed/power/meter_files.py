@@ -37,6 +37,10 @@ def power_of_readings(
         )
     channels = channels_of(table, columns)
     seconds, currents = seconds_of(channels), currents_of(channels, model)
+    if len(nodes_of(channels)) == 1 and 2 * len(np.unique(seconds)) <= len(seconds):
+        raise BadInput(
+            f"{path}: the times repeat, as if each row were one node's. Give each node a column."
+        )
     _require_a_stack(path, channels, model)
     # Readings are averaged only on request: the default window is meant for CPU counters.
     if any("window" in override for override in overrides):

@@ -16,6 +16,7 @@ from testbed.power.meter_units import (
     VOLTAGE,
     unit_named,
     units_remarked,
+    words_of,
 )
 from testbed.samples import Array
 from testbed.tables.timestamps import AmbiguousTime, elapsed, has_timestamps
@@ -23,6 +24,7 @@ from testbed.tables.timestamps import AmbiguousTime, elapsed, has_timestamps
 _EPOCHS = {"ns": 1e18, "us": 1e15, "ms": 1e12, "s": 1e9}  # September 2001, counted from 1970
 _SPREADSHEET_DAYS = 36_526, 73_051  # the years 2000 and 2100
 _MOST_AMPERES = 500  # no node draws more, so such a number is in another unit
+_USUAL_AMPERES = 20  # above this, a title such as P1 more likely means a power
 _VOLTAGE_TOLERANCE = 0.1
 _TOTAL_TOLERANCE = 0.01
 
@@ -95,10 +97,14 @@ def _require_plausible(node: Channel, values: Array) -> None:
     counts = len(values) > 2 and values[0] <= 1 and (steps == steps[0]).all()
     if (steps > 0).all() and (counts or len(values) >= 10):
         raise node.doubt("only rises, like a row number or a counter", SKIP, node.unit_taken.symbol)
-    if not node.unit and node.quantity == CURRENT and np.median(values) > _MOST_AMPERES:
+    if node.unit or node.quantity != CURRENT:
+        return
+    like_power = bool({"P", "W"} & {*words_of(node.name.upper())})
+    if (usual := np.median(values)) > (_USUAL_AMPERES if like_power else _MOST_AMPERES):
         raise BadInput(
-            f"{node.table.path}: {node.name!r} has no unit, and {np.median(values):g} is too much "
-            f"for amperes. Give the nodes' unit, like --column '*=mA', or add {node.flags(SKIP)}."
+            f"{node.table.path}: {node.name!r} has no unit, and {usual:g} is much for amperes. "
+            f"Give the nodes' unit, like --column '*={'W' if like_power else 'mA'}', or add "
+            f"{node.flags(SKIP)}."
         )
 
 

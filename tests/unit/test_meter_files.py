@@ -77,6 +77,7 @@ def assert_right(found, seconds=20):
         ("time,web-us,web-eu,no,us-ma-1", AMPERES),
         ("time,rack V,rack W,rack X,rack Y", AMPERES),
         ("time,a,b,v,x", AMPERES),
+        (f"time,{each('W{}')}", AMPERES),
         (f"time,{each('PowerEdge {}')}", AMPERES),
         ("A 750 watt supply\ntime,a,b,c,d", AMPERES),
     ],
@@ -147,6 +148,7 @@ PLAIN = "time,a,b,c,d"
     ("text", "flag"),
     [
         (meter(PLAIN, MILLIAMPERES), "*=mA"),
+        (meter(f"time,{each('P{}')}", WATTS), "*=W"),
         (meter(f"All readings in W\n{PLAIN}", WATTS), "*=W"),
         (meter("time,a (mA),b,c,d", MILLIAMPERES), "*=mA"),
         (meter(f"{PLAIN},total (W)", WATTS + ",158.4"), "*=W"),
@@ -172,6 +174,11 @@ def test_a_doubt_is_refused_with_the_flag_that_settles_it(figures, text, flag):
     with pytest.raises(BadInput, match=re.escape(f"--column {shlex.quote(flag)}")):
         figures(text)
     assert_right(figures(text, flag))
+
+
+def test_a_row_for_each_node_is_not_taken_as_one_node(figures):
+    with pytest.raises(BadInput, match="Give each node a column"):
+        figures("time,host,watts\n0,a,57\n0,b,33\n1,a,57\n1,b,33\n", "power.stack_size=1")
 
 
 def test_a_voltage_far_from_the_models_must_be_confirmed(figures):
