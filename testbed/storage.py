@@ -28,6 +28,8 @@ def writing(path: Path | str) -> Iterator[None]:
     """Turns whatever error a full disk leads to into `DiskFull`, by default about `path`."""
     try:
         yield
+    except DiskFull:
+        raise
     except Exception as error:
         causes = _causes(error)
         if named := [cause for cause in causes if isinstance(cause, DiskFull)]:

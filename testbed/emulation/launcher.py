@@ -63,8 +63,8 @@ class Emulation:
             spec = RunSpec(self._experiment, application_on, folder, self._origin, pace)
             _emulate(self._workspace, spec, look)
         except (CannotEmulate, ValueError) as error:  # a full disk can cut an event short
-            require_room(self.server_disk)
-            require_room(folder.events, str(error))
+            require_room(folder.events)
+            require_room(self.server_disk.parent, str(error))  # a failed task frees its files
             raise
         finally:
             sort_events(folder.events)

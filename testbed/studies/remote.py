@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 from testbed.errors import BadInput, CannotEmulate
 from testbed.results.folder import RunFolder
 from testbed.results.integrity import seal
-from testbed.storage import writing
+from testbed.storage import DiskFull, writing
 from testbed.studies.files import relocated
 from testbed.studies.local import Endings, Executor, attempt, leave_error
 from testbed.studies.plan import Run
@@ -135,9 +135,14 @@ def _run_there(runs: Sequence[Run], place_for: Callable[[Run], Path]) -> Endings
         for ended in ray.wait(list(busy), timeout=1)[0]:
             place = place_for(run := busy.pop(ended))
             try:
-                with writing(place), tarfile.open(fileobj=io.BytesIO(ray.get(ended))) as archive:
+                packed = io.BytesIO(ray.get(ended))
+                with writing(place), tarfile.open(fileobj=packed) as archive:
                     archive.extractall(place, filter="data")
             except RayError as error:
+                if isinstance(full := getattr(error, "cause", None), DiskFull):
+                    raise DiskFull(
+                        full.errno, full.strerror, f"{full.filename} on a worker"
+                    ) from None
                 leave_error(place, f"Ray: {str(error).strip().splitlines()[-1]}\n\n{error}")
             yield run, place
 

@@ -49,9 +49,9 @@ class Cluster:
             WORKER, ["--pid", "--mount-proc", "--kill-child"], f"--address={ADDRESS}"
         )
 
-    def sweep(self, *arguments):
+    def sweep(self, *arguments, **pipes):
         command = [*TESTBED, *arguments, "--ray-address", ADDRESS]
-        return self._popen([*self._enter(HEAD), *command])
+        return self._popen([*self._enter(HEAD), *command], **pipes)
 
     def runs_on(self, node):
         return set((self.folder / node).glob("testbed-*/run"))
@@ -129,3 +129,11 @@ def test_emulated_runs_go_one_at_a_time_to_the_worker_that_declares_it(cluster):
     assert process.wait(60) == 0 and max(at_once) == 1
     results = [(row["mode"], row["status"]) for row in rows(out / "results.csv")]
     assert results == [("emulated", "succeeded")] * 2
+
+
+def test_a_workers_full_disk_stops_the_sweep(cluster):
+    workload = {"job": {"mapper": "cat > /dev/full"}, "input": {"generate": "1kB"}, "reduces": 0}
+    file, out = write_experiment(cluster.private, workload=workload), cluster.private / "full"
+    process = cluster.sweep("sweep", file, "--simulate", "--out", out, stderr=subprocess.PIPE)
+    assert b"on a worker: No space left" in process.communicate(timeout=120)[1].splitlines()[-1]
+    assert process.returncode == 3 and not finished(out)

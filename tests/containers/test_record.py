@@ -27,3 +27,12 @@ def test_a_full_disk_ends_the_run_with_one_line(tmp_path):
         assert unwritten_file(cli("run", file, "--out", disk)).startswith(str(disk))
         assert not (disk / "summary.json").exists()
         assert not Live(disk).leftovers()
+
+
+def test_a_task_that_finds_its_nodes_disk_full_is_no_failure_of_the_job(tmp_path):
+    job = {"mapper": "case $PWD in /var/lib/boinc/*) cat > /dev/full;; *) cat;; esac"}
+    workload = {"job": job, "input": {"generate": "1kB"}, "maps": 1, "reduces": 0}
+    process = cli(
+        "run", write_experiment(tmp_path, 2, workload=workload), "--out", tmp_path / "run"
+    )
+    assert unwritten_file(process).startswith("/var/lib/testbed/")
