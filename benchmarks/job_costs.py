@@ -1,12 +1,13 @@
 """Prints `workloads/costs.yaml`, measuring the bundled jobs as `testbed check` does a user's."""
 
+import json
 import sys
 from pathlib import Path
+from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from testbed import bundled
-from testbed.boinc.disk import Disk
 from testbed.experiment import load_experiment
 from testbed.experiment.model import Cost
 from testbed.workload import stage
@@ -17,11 +18,32 @@ ROUNDS = 5
 WORKLOAD = "workload.input.generate=500kB", "workload.maps=1", "workload.parameters.PATTERN=baban"
 
 
+def own_input(job, folder):
+    """Settings for the jobs that cannot read prose."""
+    random, text = Random(1), folder / "input.txt"
+
+    def pages():
+        return [f"p{random.randrange(8000)}" for _ in range(5)]
+
+    line = {
+        "pagerank": lambda n: f"p{n}\t{json.dumps([random.random(), pages()])}",
+        "kmeans": lambda n: " ".join(f"{random.gauss(0, 3):.4f}" for _ in range(2)),
+        "join": lambda n: f"k{n // 2}\t{random.random()}",
+    }
+    if job not in line:
+        return []
+    text.write_text(
+        "".join(f"{line[job](n)}\n" for n in range(40_000))[:500_000].rpartition("\n")[0]
+    )
+    return [f"workload.input={text}", f"workload.files={bundled.ROOT}/experiments/data/centres.txt"]
+
+
 def measure(job, combine):
-    settings = [*WORKLOAD, f"workload.job={job}", f"workload.combine={combine}"]
     with TemporaryDirectory() as folder:
-        (plan,) = stage(load_experiment("demo", settings), Path(folder), emulated=False).plans
-        return dict(measure_cost(plan, Disk(Path(folder))))
+        settings = [*WORKLOAD, f"workload.job={job}", f"workload.combine={combine}"]
+        settings += own_input(job, Path(folder))
+        staged = stage(load_experiment("demo", settings), Path(folder), emulated=False)
+        return dict(measure_cost(staged.real, 0))
 
 
 jobs = sys.argv[1:] or bundled.JOBS

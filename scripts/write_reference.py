@@ -24,6 +24,8 @@ SECTIONS = {
     "Trace": ("`workload`: a trace", None),
     "Commands": ("`workload.job`, as commands", None),
     "Generated": ("`workload.input`, generated", None),
+    "FromJobs": ("`workload.input`, from other jobs", None),
+    "Until": ("`workload.until`", None),
     "Cost": ("`workload.cost`", None),
     "Model": ("`workload.model`", None),
     "Phase": ("A phase of a modelled task", None),

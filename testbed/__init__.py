@@ -7,13 +7,18 @@ package, so they are imported only when used.
 TYPE_CHECKING = False  # even `typing` would slow a task's start
 if TYPE_CHECKING:
     from testbed.api import BadInput, CannotEmulate, Experiment, Result, load, run
+    from testbed.mapreduce.counters import increment_counter
 
-__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
+__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "increment_counter", "load", "run"]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'testbed' has no attribute {name!r}")
+    if name == "increment_counter":  # for tasks, which need nothing else
+        from testbed.mapreduce.counters import increment_counter
+
+        return increment_counter
     from testbed import api
 
     return getattr(api, name)

@@ -1,5 +1,6 @@
 """The Python API. See docs/python.md."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from testbed.errors import BadInput, CannotEmulate, suggest
 from testbed.events import EVENTS, read_events
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
+from testbed.experiment.workload import Job, job_name, job_settings
 from testbed.results.folder import RunFolder
 from testbed.results.stored import load_run
 from testbed.samples import Series, read_series
@@ -34,10 +36,25 @@ class Result:
 
     @property
     def output(self) -> dict[str, str]:
-        """A single job's output lines, by key."""
-        parts = sorted(self._files.output.glob("part-*"))
+        """A single job's output lines, by key. Of lines that share a key, it has the last."""
+        pairs = self.pairs() if isinstance(self.experiment.workload, Job) else []
+        if repeats := len(pairs) - len(by_key := dict(pairs)):
+            lost = f"`output` leaves out {repeats:,} line(s) whose key comes again."
+            warnings.warn(f"{lost} `pairs()` gives them all.", stacklevel=2)
+        return by_key
+
+    def pairs(self, job: int | str = 0) -> list[tuple[str, str]]:
+        """Every key and value of a job's output, in order. Give the job's number or its name."""
+        jobs = job_settings(self.experiment.workload)
+        names = [job_name(each, number) for number, each in enumerate(jobs)]
+        _require_known("job", [job] if isinstance(job, str) else [], names)
+        if not 0 <= (number := names.index(job) if isinstance(job, str) else job) < len(jobs):
+            raise BadInput(
+                f"there is no job {number}. They are numbered from 0 to {len(jobs) - 1}."
+            )
+        parts = sorted(self._files.output_of(number, self.experiment).glob("part-*"))
         lines = b"".join(map(Path.read_bytes, parts)).decode().split("\n")[:-1]
-        return {key: value for key, _, value in (line.partition("\t") for line in lines)}
+        return [(key, value) for key, _, value in (line.partition("\t") for line in lines)]
 
     def events(self, name: str | None = None, /, **fields: object) -> list[dict[str, Any]]:
         """The events of this name whose fields have these values.

@@ -113,8 +113,8 @@ class RunStopped(Event, name="run_stopped"):
 
 
 @dataclass
-class RunStalled(Event, name="run_stalled"):
-    """A warning: the run goes on."""
+class RunWarning(Event, name="warning"):
+    """The run goes on."""
 
     kind: str
     cause: str
@@ -168,6 +168,20 @@ class JobFailed(Event, name="job_failed"):
 
 
 @dataclass
+class JobSkipped(Event, name="job_skipped"):
+    """It reads the output of a job that did not succeed, and so was never submitted."""
+
+    job: int
+    cause: str
+
+
+@dataclass
+class RoundBegan(Event, name="round_began"):
+    job: int
+    round: int
+
+
+@dataclass
 class UnitEvent(Event):
     job: int
     unit: str
@@ -187,6 +201,13 @@ class UnitValidated(UnitEvent, name="{stage}_validated", stage=STAGE_KINDS):
 
 
 @dataclass
+class UnitCounted(UnitEvent, name="unit_counted"):
+    """The counters of its accepted replica."""
+
+    counters: dict[str, dict[str, int]]
+
+
+@dataclass
 class MapCut(UnitEvent, name="map_cut"):
     """It was replaced by pieces."""
 
@@ -195,9 +216,10 @@ class MapCut(UnitEvent, name="map_cut"):
 
 @dataclass
 class MapLost(UnitEvent, name="map_lost"):
-    """The last holder of a map's output is gone, and this unit repeats the map."""
+    """The last holder of a unit's output is gone, and this unit repeats it."""
 
     unsent: int
+    stage: str = "map"  # or reduce, whose output the next round reads
 
 
 @dataclass
@@ -298,7 +320,14 @@ TRIGGERS = (
     ),
     *(f"task_{state}" for state in ("sent", "returned", "valid", "invalid", "failed", "late")),
     *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
-    *("map_lost", "map_recomputed", "hosting_stopped", "node_killed", "node_restarted"),
+    *(
+        "round_began",
+        "map_lost",
+        "map_recomputed",
+        "hosting_stopped",
+        "node_killed",
+        "node_restarted",
+    ),
 )
 
 Record = Callable[[Event], object]

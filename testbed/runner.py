@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from testbed.boinc.disk import Disk
 from testbed.emulation.machine import require_emulation, require_memory
 from testbed.errors import CannotEmulate
 from testbed.events import EventLog, RunStopped, read_events
@@ -89,9 +88,9 @@ def _watcher(observer: Observer) -> Callable[[Tally], None]:
     told: set[str] = set()
 
     def watch(tally: Tally) -> None:
-        for kind in sorted(tally.stalls.keys() - told):
+        for kind in sorted(tally.warnings.keys() - told):
             told.add(kind)
-            observer.note(f"Warning: {tally.stalls[kind]}")
+            observer.note(f"Warning: {tally.warnings[kind]}")
         observer.progress(tally)
 
     return watch
@@ -115,13 +114,13 @@ def _emulated(experiment: Experiment, origin: float, observer: Observer) -> Iter
     with emulation(experiment, origin) as world, writing(world.server_disk):
         staged = stage(experiment, world.server_disk, emulated=True)
         require_memory(memory_needed(experiment, staged))
-        start, trials = start_seconds(), try_jobs(staged, Disk(world.server_disk))
+        start, trials = start_seconds(), try_jobs(staged)
         expected = forecast(experiment, staged, trials)
         needs = dilation.needs_of(experiment, expected, trials, start)
         pace = dilation.choose_pace(experiment, needs, dilation.spare_cores())
         left = dilation.wall_seconds(experiment, expected, pace, start)
         total = None if left is None else time.monotonic() - origin + left
-        observer.note(pace.announcement(total, is_guess=bool(staged.real.keys() - staged.paced)))
+        observer.note(pace.announcement(total, is_guess=staged.length_is_a_guess))
         for warning in pace.warnings(experiment):
             observer.note(f"Warning: {warning}")
         begin = partial(world.run, pace, partial(emulated_boinc, staged.config))

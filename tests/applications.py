@@ -1,13 +1,11 @@
 """Applications for tests. The emulator's process imports them, through PYTHONPATH."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 from helpers import experiment
 
 from testbed.application import Application
-from testbed.boinc.plans import JobOutput, Work
 from testbed.emulation.ray.actors import Role
 from testbed.workload import stage
 
@@ -58,18 +56,15 @@ def count_then_total(folder):
     }
     cost = {"start": "200ms", "map": 0, "reduce": 0}
     jobs = [
-        {"input": str(folder / "text"), "maps": 2, "cost": cost},
-        {"job": total, "input": {"generate": "1B"}, "maps": 1, "reduces": 1},
+        {"name": "count", "input": str(folder / "text"), "maps": 2, "cost": cost},
+        {"job": total, "input": {"from": "count"}, "maps": 2, "reduces": 1},
     ]
     return experiment(workload={"jobs": jobs})
 
 
 def stage_with_the_second_held_back(loaded, disk, emulated):
     staged = stage(loaded, disk, emulated=emulated)
-    second = staged.plans.pop()
-    maps, reduces = second.stages
-    maps = replace(maps, works=(Work(),), inputs=(JobOutput(0),))
-    return staged, replace(second, stages=(maps, reduces))
+    return staged, staged.plans.pop()
 
 
 def assert_the_second_read_the_first(state, disk):

@@ -65,6 +65,17 @@ def random_job(random, real):
 def random_workload(random, real):
     times = [0, *(random.choice([0, 2, 15]) for _ in range(random.choice([0, 0, 1, 2])))]
     jobs = [random_job(random, real) | {"at": f"{at}s"} for at in sorted(times)]
+    for number, job in enumerate(jobs):
+        job["name"] = f"j{number}"
+        if random.random() < 0.3:
+            job["iterations"] = 2
+        if real and job["reduces"] and random.random() < 0.2:
+            job["partition"] = "range"
+        if number and random.random() < 0.6:
+            job["input"] = {
+                "from": [each["name"] for each in jobs[random.randrange(number) : number]]
+            }
+            job |= {} if real else {"model": job["model"] | {"input": 0}}
     return {"jobs": jobs}
 
 

@@ -12,3 +12,15 @@ monte-carlo:
 wordcount:
   combined: {start: 72.4ms, map: 267ms/MB, reduce: 656ms/MB}
   plain: {start: 76.5ms, map: 238ms/MB, reduce: 153ms/MB}
+join:
+  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+kmeans:
+  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+pagerank:
+  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+sort:
+  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}

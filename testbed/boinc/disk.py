@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from testbed.boinc.messages import File, Report, Task, output_names
+from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.program import stderr_of
 from testbed.mapreduce.splits import split
 from testbed.storage import require_room
@@ -74,5 +75,6 @@ class Disk:
             return Report(task.name, error=error)
         for name, path in zip(names, made, strict=True):
             path.replace(self.folder / name)
-        printed = stderr_of(workplace)[-_PRINTED_REPORTED:]
-        return Report(task.name, tuple(map(self.file, names)), printed=printed)
+        printed, counters = split_totals(stderr_of(workplace))
+        outputs = tuple(map(self.file, names))
+        return Report(task.name, outputs, printed=printed[-_PRINTED_REPORTED:], counters=counters)

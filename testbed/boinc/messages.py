@@ -26,6 +26,7 @@ class Input(NamedTuple):
     file: File
     holders: tuple[Peer, ...] = ()  # mappers to try first, in this order
     on_server: bool = True
+    sticky: bool = False  # the client keeps it for later tasks
 
 
 class CpuLoad(NamedTuple):
@@ -50,6 +51,8 @@ class Task(NamedTuple):
     deadline: float
     load: CpuLoad | None = None
     uploads: bool = True  # otherwise its outputs stay on the node, and only their hashes are sent
+    serves: bool = False  # a BOINC-MR client offers its outputs to peers
+    arguments: str = ""  # of a real job's program
 
 
 def output_names(task: str, count: int) -> list[str]:
@@ -63,6 +66,7 @@ class Report(NamedTuple):
     aborted: bool = False  # dropped at the server's request, which is no error
     missing: tuple[Input, ...] = ()  # inputs that none of these holders gave; the task is put off
     printed: str = ""  # by a program that succeeded, to show if its replicas disagree
+    counters: str = ""  # the program's line of totals
 
 
 class HostInfo(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from testbed.boinc.messages import CpuLoad, File
-from testbed.scheduling.policy import HOUSEKEEPING
+from testbed.experiment.workflow import Until
 
 
 class Work(NamedTuple):
@@ -14,6 +14,7 @@ class Work(NamedTuple):
 
     input: File | None = None
     load: CpuLoad | None = None
+    offset: int = 0  # of a real job's split in its joined text
 
 
 class Shuffle(NamedTuple):
@@ -22,10 +23,36 @@ class Shuffle(NamedTuple):
     stage: str
 
 
+class StageOutput(NamedTuple):
+    """As a stage's input: an earlier stage's files are shared out among its units, in order."""
+
+    stage: str
+
+
 class JobOutput(NamedTuple):
-    """As a stage's input: it has a unit for each file of another job's output."""
+    """As a stage's input: the same for the output of another job."""
 
     job: int
+
+
+class Feedback(NamedTuple):
+    """As a stage's input: every unit reads the whole output of the round before."""
+
+    stage: str
+
+
+class KeySample(NamedTuple):
+    """As a stage's input: every unit reads the keys that an earlier stage has sampled."""
+
+    stage: str
+
+
+StageInput = Shuffle | StageOutput | JobOutput | Feedback | KeySample
+
+
+def stage_id(name: str, step: int) -> str:
+    """A job's steps count from 1, through all its rounds. Map 3 of step 2 is `job0-map-2-3`."""
+    return name if step == 1 else f"{name}-{step}-"
 
 
 @dataclass(frozen=True)
@@ -33,17 +60,19 @@ class Stage:
     id: str  # it begins with the kind, since its units' names are all that a stock client logs
     kind: str  # setup, map, reduce or cleanup
     program: File
-    works: tuple[Work, ...]  # one for each unit, or one for them all if it reads a job's output
+    works: tuple[Work, ...]  # one for each unit
     output_count: int  # files from each unit
-    inputs: tuple[Shuffle | JobOutput, ...] = ()
-
-    @property
-    def shuffled_stages(self) -> list[str]:
-        return [each.stage for each in self.inputs if isinstance(each, Shuffle)]
+    inputs: tuple[StageInput, ...] = ()  # in the order of the classes above
+    round: int = 1
+    shares_input: bool = False  # other stages read the same files, so clients keep them
 
     @property
     def input_jobs(self) -> list[int]:
         return [each.job for each in self.inputs if isinstance(each, JobOutput)]
+
+    @property
+    def reads_output(self) -> bool:
+        return any(isinstance(each, StageOutput | JobOutput) for each in self.inputs)
 
 
 @dataclass(frozen=True)
@@ -55,28 +84,32 @@ class JobPlan:
     stages: tuple[Stage, ...]  # each begins when the one before it is validated
     memory: int
     startup: float = 0.0  # of a modelled map: the seconds that each piece of it pays again
+    until: Until | None = None  # with it, any round may be the last
 
     @cached_property
     def stage_by_id(self) -> dict[str, Stage]:
         return {stage.id: stage for stage in self.stages}
 
     @cached_property
-    def shuffled_stages(self) -> set[str]:
-        """The ids of those whose outputs a later stage reads."""
-        return {source for stage in self.stages for source in stage.shuffled_stages}
+    def intermediate_stages(self) -> set[str]:
+        """The ids of those whose outputs only a later stage needs, and not the server."""
+        return {
+            each.stage
+            for stage in self.stages
+            for each in stage.inputs
+            if isinstance(each, Shuffle | StageOutput)
+            and not (self.until and self.stage_by_id[each.stage].round < stage.round)
+        }
 
-    @property
+    @cached_property
     def input_jobs(self) -> list[int]:
         return [job for stage in self.stages for job in stage.input_jobs]
 
     @property
-    def output_stage(self) -> Stage:
-        return [stage for stage in self.stages if stage.kind not in HOUSEKEEPING][-1]
-
-    @property
     def splits(self) -> list[File]:
         """The job's own input."""
-        return [work.input for stage in self.stages for work in stage.works if work.input]
+        works = (work for stage in self.stages for work in stage.works)
+        return list(dict.fromkeys(work.input for work in works if work.input))
 
     def unit_count(self, kind: str) -> int:
         return sum(len(stage.works) for stage in self.stages if stage.kind == kind)

@@ -33,7 +33,7 @@ class Refused(Exception):
 class Saved:
     """What a client keeps on its disk, and finds there again after a restart."""
 
-    programs: set[File] = field(default_factory=set)
+    sticky: set[File] = field(default_factory=set)  # programs, and inputs that tasks share
     outputs: dict[int, dict[str, File]] = field(default_factory=dict)  # by job and hash
     reports: dict[str, Report] = field(default_factory=dict)  # not yet acknowledged
 

@@ -5,53 +5,69 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from graphlib import TopologicalSorter
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from testbed.checks.history import Check
-from testbed.mapreduce.program import build_program, run_program, stderr_of
-from testbed.mapreduce.shuffle import partition
+from testbed.errors import JobCrashed
+from testbed.mapreduce.shuffle import concatenate, partition
 from testbed.samples import Series
-from testbed.storage import require_room
 from testbed.workload import RealJob
+from testbed.workload.reference import Reference, run_sequentially
 
 OUTPUT = "output_equals_sequential_run"
 _PILE_BYTES, _MOST_PILES = 20_000_000, 200
 
 
-def output_is_right(job: RealJob, parts: list[Path]) -> Check:
-    name = OUTPUT
-    settings = job.settings
-    # It does the work of all the tasks, so it has the time of them all.
-    seconds = settings.time_limit * (settings.maps + settings.reduces)
-    package = job.package._replace(time_limit=seconds)
-    with TemporaryDirectory(dir=job.text.parent) as temporary:
-        folder = Path(temporary)
-        program, reference = folder / "program", folder / "out_0"
-        program.write_bytes(build_program(package, "reference", reduces=settings.reduces))
-        (folder / "in_0").hardlink_to(job.text)
-        if run_program(program, folder) or not reference.exists():
-            require_room(reference, stderr_of(folder))
-            return Check(name, False, f"the sequential run failed:\n{stderr_of(folder)}")
-        lines = 0
-        size = max(reference.stat().st_size, sum(part.stat().st_size for part in parts))
-        piles = min(_MOST_PILES, 1 + size // _PILE_BYTES)
-        expected = _in_order([reference], piles, folder / "expected")
-        for wanted, found in zip_longest(expected, _in_order(parts, piles, folder / "found")):
-            if wanted != found and not (
-                wanted and found and _equal_but_for_rounding(wanted, found)
-            ):
-                break
-            lines += 1  # noqa: SIM113
-        else:
-            return Check(name, True, f"all {lines:,} lines match a sequential run")
-        printed = stderr_of(folder)[-1000:]
+def output_checks(
+    jobs: Mapping[int, RealJob], parts: Mapping[int, list[Path]], scratch: Path
+) -> dict[int, Check]:
+    """Of the jobs in `parts`. The sequential run of a job reads that of the jobs before it."""
+    checks = {}
+    references: dict[int, Path] = {}
+    graph = {number: jobs[number].input_jobs for number in parts}
+    with TemporaryDirectory(dir=scratch) as temporary:
+        for number in TopologicalSorter(graph).static_order():
+            job, folder = jobs[number], Path(temporary, str(number))
+            if job.settings.check_output:
+                inputs = [job.text] if job.text else [references[each] for each in job.input_jobs]
+                try:
+                    reference = run_sequentially(job, inputs, folder, job.settings.rounds)
+                except JobCrashed as crash:
+                    checks[number] = Check(OUTPUT, False, f"the sequential run failed:\n{crash}")
+                else:
+                    references[number] = reference.output
+                    checks[number] = _compare(job, reference, parts[number], folder)
+                    continue
+            references[number] = folder.with_suffix(".txt")
+            concatenate(parts[number], references[number])
+    return checks
+
+
+def _compare(job: RealJob, reference: Reference, parts: list[Path], folder: Path) -> Check:
+    size = max(reference.output.stat().st_size, sum(part.stat().st_size for part in parts))
+    piles = min(_MOST_PILES, 1 + size // _PILE_BYTES)
+    if job.settings.partition == "range":  # then their order counts too
+        expected, actual = _lines([reference.output]), _lines(parts)
+    else:
+        expected = _in_order([reference.output], piles, folder / "expected")
+        actual = _in_order(parts, piles, folder / "found")
+    lines = 0
+    for wanted, found in zip_longest(expected, actual):
+        if wanted != found and not (wanted and found and _equal_but_for_rounding(wanted, found)):
+            break
+        lines += 1  # noqa: SIM113
+    else:
+        return Check(OUTPUT, True, f"all {lines:,} lines match a sequential run")
     detail = (
         f"expected {_shown(wanted)} and found {_shown(found)}. Nodes lie, or the job's "
-        "output changes from run to run, or with its splits or its combiner."
+        "output changes from run to run, or with its splits or its combiner. If it is meant to, "
+        "write `check_output: false`."
     )
-    return Check(name, False, f"{detail} It printed:\n{printed}" if printed else detail)
+    printed = reference.printed[-1000:]
+    return Check(OUTPUT, False, f"{detail} It printed:\n{printed}" if printed else detail)
 
 
 def links_carried_the_files(
@@ -76,16 +92,20 @@ def _shown(line: bytes | None) -> str:
     return repr(line[:-1][:100].decode(errors="replace")) if line else "no line"
 
 
+def _lines(paths: list[Path]) -> Iterator[bytes]:
+    for path in paths:
+        with path.open("rb") as lines:
+            yield from lines
+
+
 def _in_order(paths: list[Path], piles: int, folder: Path) -> Iterator[bytes]:
     """Lines in an order that depends on them alone. Only one pile is in memory at a time."""
     folder.mkdir()
     names = [folder / str(number) for number in range(piles)]
     with ExitStack() as stack:
         files = [stack.enter_context(name.open("wb")) for name in names]
-        for path in paths:
-            with path.open("rb") as lines:
-                for line in lines:
-                    files[partition(line.partition(b"\t")[0], piles)].write(line)
+        for line in _lines(paths):
+            files[partition(line.partition(b"\t")[0], piles)].write(line)
     for name in names:
         with name.open("rb") as lines:
             pile = sorted(lines)

@@ -41,6 +41,8 @@ class Audit:
         self._created: Counter[str] = Counter()
         self._open: defaultdict[int, set[str]] = defaultdict(set)  # by job: units not yet valid
         self._open_maps: defaultdict[int, set[str]] = defaultdict(set)
+        self._maps_before: dict[str, set[str]] = {}  # by reduce: its step's maps, if not yet valid
+        self._latest_stage: dict[int, str] = {}
         self._uploaded: Counter[str] = Counter()
         self._claimed: dict[str, int] = {}
         self._lies: dict[str, str] = {}  # by task, its digest
@@ -56,13 +58,22 @@ class Audit:
                 self._claimed[event.task] = event.uploaded_bytes
             case events.Uploaded():
                 self._uploaded[event.task] += event.bytes
-            case events.ComputeStarted(stage="reduce") if self._open_maps[event.job]:
+            case events.ComputeStarted(stage="reduce") if self._maps_before.get(
+                event.unit, self._open_maps[event.job]
+            ):
                 self._early.append(f"{event.task} began before its job's maps were valid")
             case events.UnitCreated():
                 self._created[event.unit] += 1
                 self._open[event.job].add(event.unit)
+                if event.stage == "reduce":
+                    self._maps_before[event.unit] = self._open_maps[event.job]
+                elif self._latest_stage.get(event.job) == "reduce":  # another step begins
+                    self._open_maps[event.job] = set()
+                self._latest_stage[event.job] = event.stage
                 if event.stage == "map":
                     self._open_maps[event.job].add(event.unit)
+            case events.MapLost(stage="reduce"):
+                self._maps_before[event.unit] = set()
             case events.UnitValidated() | events.MapCut():
                 self._open[event.job].discard(event.unit)
                 self._open_maps[event.job].discard(event.unit)

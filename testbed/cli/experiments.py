@@ -33,7 +33,7 @@ def check(experiment: ExperimentName, overrides: Overrides = None) -> None:
         with TemporaryDirectory() as folder, writing(folder):
             staged = stage(loaded, Path(folder), emulated=False)
             print(dump_experiment(loaded), needs_text(loaded, staged), sep="\n")
-            for line in cost_lines(staged, Path(folder)):
+            for line in cost_lines(staged):
                 print(line)
         # A larger one is plainly meant for the twin.
         if sys.platform == "linux" and len(loaded.topology.clients) <= MAX_NODES:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from testbed.boinc.disk import Disk
 from testbed.checks.files import OUTPUT
 from testbed.experiment import Experiment
 from testbed.experiment.power import Power
@@ -41,7 +40,10 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
         rows += [("DISTORTED", reason) for reason in fidelity["reasons"]] or [
             ("fidelity", "faithful")
         ]
-    if summary["status"] == "succeeded" and not summary["output_checked"]:
+    rows += _job_rows(summary)
+    if not summary.get("check_output", True):
+        rows.append(("output", "not checked where the job has `check_output: false`"))
+    elif summary["status"] == "succeeded" and not summary["output_checked"]:
         rows.append(("output", "not checked: a modelled job has no data"))
     if any(cost["source"] == "guessed" for cost in summary["costs"]):
         rows.append(("times", "are guesses: run `testbed check` for the job's `cost`"))
@@ -105,6 +107,20 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
     return rows
 
 
+def _job_rows(summary: Summary) -> list[tuple[str, str]]:
+    rows = []
+    for job in summary.get("jobs", []):
+        if job["status"] == "not_started":
+            rows.append(("not started", job["name"]))
+        elif job["rounds"] > 1:
+            rows.append(("rounds", f"{job['rounds']:,} of {job['name']}"))
+    counters = summary.get("counters", {})
+    totals = [
+        f"{group}.{name} = {n:,}" for group in counters for name, n in counters[group].items()
+    ]
+    return [*rows, ("counters", listed(totals))] if totals else rows
+
+
 def _check_rows(checks: list[CheckOutcome]) -> list[tuple[str, str]]:
     rows = [
         ("FAILED", f"{each['name']}: {each['detail']}") for each in checks if not each["passed"]
@@ -143,10 +159,10 @@ def needs_text(experiment: Experiment, staged: Staged) -> str:
     return "\n".join(f"# {line}" for line in lines)
 
 
-def cost_lines(staged: Staged, disk: Path) -> Iterator[str]:
+def cost_lines(staged: Staged) -> Iterator[str]:
     """Measures each job whose times the twin would have to guess."""
     for plan in staged.plans:
         if (job := staged.real.get(plan.id)) and cost_of(job.settings)[1] == "guessed":
-            cost = measure_cost(plan, Disk(disk)).model_dump()
+            cost = measure_cost(staged.real, plan.id).model_dump()
             yield f"# Paste this line beside `job:` for {job.settings.label}:"
             yield f"#   cost: {{{', '.join(f'{key}: {value}' for key, value in cost.items())}}}"

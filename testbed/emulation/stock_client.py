@@ -23,7 +23,7 @@ _RETRY_DELAYS = [
 ]
 _TRANSFER = re.compile(r"\] (Started|Finished) (download|upload) of (\S+)")
 _COMPUTING = re.compile(
-    rf"\] (Starting|Computation for) task ((job(\d+)-({'|'.join(STAGE_KINDS)})\w+)_\d+)"
+    rf"\] (Starting|Computation for) task ((job(\d+)-({'|'.join(STAGE_KINDS)})[\w-]+)_\d+)"
 )
 
 

@@ -21,6 +21,7 @@ from testbed.emulation.ray.actors import DISK, EVENTS, LOG, OVERRUNS, NodeContex
 from testbed.emulation.ray.workers import slot_files
 from testbed.events import Event, EventLog, ResultCorrupted
 from testbed.mapreduce import pacing
+from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of
 
 
@@ -52,7 +53,7 @@ class EmulatedWorld:
             with (folder / "stderr").open("wb") as output:
                 async with self.in_slot(slot, command, folder, output) as process:
                     status = await process.wait()
-            if printed := stderr_of(folder):
+            if printed := split_totals(stderr_of(folder))[0]:
                 self.log(f"{task.name} printed:\n{printed}")
             return await asyncio.to_thread(self.disk.collect, task, folder, status)
 

@@ -26,6 +26,7 @@ _SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
     ("Boinc", "replicas"): [{"type": "integer"}],
     ("Boinc", "poll"): [_TEXT],
     ("Job", "input"): [_TEXT],
+    ("FromJobs", "names"): [_TEXT],
     ("Fault", "when"): [_TEXT],
     ("Partition", "groups"): [{"type": "array", "items": {"anyOf": [_TEXT, _TEXTS]}}],
     ("LinkChange", "up"): [{"const": "unlimited"}],

@@ -14,6 +14,7 @@ POLICIES = {
     "greenmap": "Holds tasks until a stack's nodes can start together.",
     "balanced": "Balances stacks by cutting blocks, and never holds a task.",
     "adaptive": "Keeps slow volunteers off the last tasks, and backs up stragglers.",
+    "local": "Sends each task to the free node that has most of its input.",
 }
 
 
@@ -38,7 +39,7 @@ class Scaling(Section):
 
 class Scheduler(Section):
     name: Annotated[str, AfterValidator(_policy)] = "fifo"
-    """`fifo`, `greenmap`, `balanced`, `adaptive`, or your own `.py` file."""
+    """`fifo`, `greenmap`, `balanced`, `adaptive`, `local`, or your own `.py` file."""
     timer: Duration | None = None
     """The longest that `greenmap` holds tasks. By default, ln 10 over the jobs' arrival rate."""
     scaling: Scaling | None = None

@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from testbed import bundled
-from testbed.experiment.base import AnyCase, Number, Problem, Section, Whole
+from testbed.experiment.base import AnyCase, Name, Number, Problem, Section, Whole, later_key
 from testbed.experiment.model import Cost, Model
 from testbed.experiment.streaming import Commands, Text
 from testbed.experiment.units import SIZE, Duration, Period, Size, within
+from testbed.experiment.workflow import FromJobs, Until, resolve
 
 MAX_MAPS = 100_000
+MAX_ROUNDS, USUAL_MOST_ROUNDS = 10_000, 100
 MAX_MAP_OUTPUTS = 1_000_000
 TABLE_1 = "greenmap"  # the name of the GreenMap paper's trace
 
@@ -30,16 +32,17 @@ class Generated(Section):
     """This much made-up prose, drawn from the seed, up to 10 GB."""
 
 
-def _input(written: Any) -> Generated | list[str]:
+def _input(written: Any) -> Generated | FromJobs | list[str]:
     if isinstance(written, dict):
-        return Generated.model_validate(written)
+        is_from = any(str(key).lower() == "from" for key in written)
+        return FromJobs.model_validate(written) if is_from else Generated.model_validate(written)
     paths = written if isinstance(written, list) else [written]
     if not paths or not all(isinstance(path, str | int) and path != "" for path in paths):
         raise Problem("write a path, a folder, a pattern, a list of them or {generate: 20MB}.")
     return [str(path) for path in paths]
 
 
-Input = Annotated[Generated | tuple[str, ...], BeforeValidator(_input)]
+Input = Annotated[Generated | FromJobs | tuple[str, ...], BeforeValidator(_input)]
 
 
 def listed_files(written: Any) -> list[str]:
@@ -84,7 +87,7 @@ class Job(Section):
     """Environment variables for the job, such as `{PATTERN: whale}` for `grep`."""
     input: Input | None = None
     """Text, gzipped if its name ends in `.gz`: a path, a folder, a pattern or a list of them. Or
-    `{generate: 20MB}` for made-up prose."""
+    `{generate: 20MB}` for made-up prose, or `{from: NAME}` for another job's output."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     """The encoding of the input files, such as `cp1252` or `utf-16`. Tasks are always given
     UTF-8."""
@@ -98,6 +101,17 @@ class Job(Section):
     reduces: Reduces = Field(default_factory=lambda job: 2 if _has_reduce_work(job) else 0)
     """How many reduce tasks there are: 2, or 0 if there is nothing to reduce. Maps times reduces is
     at most 1,000,000."""
+    until: Until | None = later_key(None)
+    """Stop the rounds early, once a counter is below a limit."""
+    iterations: Annotated[Whole, Field(ge=1, le=MAX_ROUNDS)] | None = later_key(None)
+    """How many rounds the job runs, each on the output of the last. The default is 1, or at most
+    100 with `until`."""
+    feedback: str | None = later_key(None)
+    """One of the job's `files`. Each round's output replaces that file, and the input stays."""
+    partition: Annotated[Literal["hash", "range"], AnyCase] = later_key("hash")
+    """With `range`, each reduce gets a range of keys, so the output's parts in order are sorted."""
+    check_output: bool = later_key(True)
+    """Compare the output with a sequential run. Turn it off if the output depends on the splits."""
     combine: bool = True
     """Use the job's combiner, if it has one."""
     app_size: AppSize = 0
@@ -122,6 +136,15 @@ class Job(Section):
     cost."""
 
     @property
+    def is_real(self) -> bool:
+        return not (self.model or self.task_time)
+
+    @property
+    def rounds(self) -> int:
+        """At the most."""
+        return self.iterations or (USUAL_MOST_ROUNDS if self.until else 1)
+
+    @property
     def label(self) -> str:
         """What messages call the job."""
         return "the streaming job" if isinstance(self.job, Commands) else Path(self.job).name
@@ -139,9 +162,16 @@ class Job(Section):
         modelled = [key for key in ("model", "task_time") if getattr(self, key)]
         if self.input is None and not modelled:
             raise Problem("this is required. Write a path, or {generate: 20MB}.", "input")
-        for key in "input", "cost", "files", "parameters":
-            if modelled and getattr(self, key):
+        follows = isinstance(self.input, FromJobs)
+        for key in "input", "cost", "files", "parameters", "until", "feedback":
+            if modelled and getattr(self, key) and not (key == "input" and follows):
                 raise Problem(f"a modelled job has no `{key}`. Remove one of them.", modelled[0])
+        if follows and self.model and self.model.input:
+            raise Problem("its input is another job's output. Remove this size.", "model", "input")
+        if self.partition == "range" and (modelled or not self.reduces):
+            raise Problem("only a real job with reduces has partitions. Remove this.", "partition")
+        if self.feedback and self.rounds == 1:
+            raise Problem("this needs more than one round. Add `iterations`.", "feedback")
         if (outputs := self.maps * self.reduces) > MAX_MAP_OUTPUTS:
             raise Problem(
                 f"maps times reduces is {outputs:,} files, and the limit is {MAX_MAP_OUTPUTS:,}. "
@@ -160,12 +190,17 @@ def _has_reduce_work(job: dict[str, Any]) -> bool:
     if isinstance(job["job"], Commands) and not job["job"].reducer:
         return False
     model = job["model"]
-    return bool(job["input"] or (model and (model.reduce or model.map_output)))
+    if model or job["task_time"]:
+        return bool(model and (model.reduce or model.map_output))
+    return bool(job["input"])
 
 
 class ListedJob(Job):
+    name: Name | None = later_key(None)
+    """What `from` calls the job, and the source of its output lines."""
     at: Duration = 0.0
-    """When the job is submitted. The clock starts with the earliest job."""
+    """When the job is submitted, if its input is ready by then. The clock starts with the earliest
+    job."""
 
 
 class JobList(Section):
@@ -184,6 +219,15 @@ class JobList(Section):
             return written
         timed = [job | {"timing": timing} if isinstance(job, dict) else job for job in jobs]
         return written | {"jobs": timed}
+
+    @model_validator(mode="after")
+    def _jobs_can_follow_each_other(self) -> Self:
+        for number, earlier in enumerate(input_jobs(self)):
+            modelled = [self.jobs[each] for each in earlier if not self.jobs[each].is_real]
+            if modelled and self.jobs[number].is_real:
+                problem = f"'{modelled[0].name}' is modelled, so its output has no lines."
+                raise Problem(problem, "jobs", number, "input")
+        return self
 
 
 class Trace(Section):
@@ -233,7 +277,10 @@ def _workload(written: Any) -> Job | JobList | Trace:
         if kind is not Trace and key not in kind.model_fields and key in Trace.model_fields:
             fix = "Move it into each job." if key in Job.model_fields else "Add `trace`."
             raise Problem(f"this key does not belong to this kind of workload. {fix}", key)
-    return kind.model_validate(written)
+    workload = kind.model_validate(written)
+    if isinstance(workload, Job) and isinstance(workload.input, FromJobs):
+        raise Problem("there is no other job. List both under `jobs`.", "input")
+    return workload
 
 
 Workload = Annotated[Job | JobList | Trace, BeforeValidator(_workload)]
@@ -241,3 +288,14 @@ Workload = Annotated[Job | JobList | Trace, BeforeValidator(_workload)]
 
 def job_settings(workload: Job | JobList | Trace) -> list[Job | Trace]:
     return list(workload.jobs) if isinstance(workload, JobList) else [workload]
+
+
+def input_jobs(workload: Job | JobList | Trace) -> list[list[int]]:
+    """For each entry of `job_settings`, the numbers of the jobs whose output it reads."""
+    if not isinstance(workload, JobList):
+        return [[]]
+    return resolve([job.name for job in workload.jobs], [job.input for job in workload.jobs])
+
+
+def job_name(settings: Job | Trace, number: int) -> str:
+    return (isinstance(settings, ListedJob) and settings.name) or f"job-{number}"

@@ -1,16 +1,18 @@
-"""A user's Python job: its three functions, and the rules for what they yield."""
+"""A user's Python job: its functions, and the rules for what they yield."""
 
 import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 Pair = tuple[str, Any]
-Mapper = Callable[[str], Iterable[Pair]]
+Mapper = Callable[..., Iterable[Pair]]  # of a line, and perhaps its source
 Reducer = Callable[[str, Iterator[Any]], Iterable[Pair]]
+
+PARTITION_PARAMETERS = "key", "reduces"
 
 # Sorted keys make equal values equal bytes.
 _to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode
@@ -24,6 +26,38 @@ class PythonJob(NamedTuple):
     map: Mapper
     reduce: Reducer
     combine: Reducer | None = None
+    partition: object = None
+
+    @property
+    def takes_source(self) -> bool:
+        """Whether `map` has a second parameter with no default."""
+        if isinstance(self.map, FunctionType) and self.map.__code__.co_argcount == 1:
+            return False
+        import inspect  # which is slow to import
+
+        try:
+            second = list(inspect.signature(self.map).parameters.values())[1:2]
+        except ValueError:  # a built-in
+            return False
+        return any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in second)
+
+    def partitioner(self, reduces: int) -> Callable[[str], int] | None:
+        """A `partition` with other parameters is the job's own helper."""
+        function = self.partition
+        if not isinstance(function, FunctionType):
+            return None
+        if function.__code__.co_varnames[: function.__code__.co_argcount] != PARTITION_PARAMETERS:
+            return None
+
+        def checked(key: str) -> int:
+            if not (
+                hasattr(number := function(key, reduces), "__index__") and 0 <= number < reduces
+            ):
+                fix = f"Return a whole number from 0 to {reduces - 1}."
+                raise JobError(f"partition gave {number!r:.80} for the key {key!r:.80}. {fix}")
+            return int(number)
+
+        return checked
 
 
 def load_job(name: str) -> PythonJob:

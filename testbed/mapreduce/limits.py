@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 OUT_OF_TIME, OUT_OF_MEMORY = 124, 125  # exit statuses
 _TICK, _LAST_WORDS_SECONDS = 0.5, 0.2
+_PR_SET_CHILD_SUBREAPER = 36
 _MEMORY_KEY = "`workload.memory_limit`"
 
 
@@ -33,6 +34,7 @@ def run_within(
 
         faulthandler.dump_traceback_later(limits.seconds, exit=True)
         return work()
+    _adopt_orphans()
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGUSR1, show_stack)
@@ -43,7 +45,27 @@ def run_within(
             os._exit(status)
         finally:
             os._exit(1)
-    return _Watchdog(child, limits).wait()
+    status = _Watchdog(child, limits).wait()
+    with suppress(ChildProcessError):
+        while kill_descendants(os.getpid()):
+            os.wait()
+    return status
+
+
+def kill_descendants(pid: int) -> bool:
+    """Returns whether it had any."""
+    descendants = list(_family(pid))[1:]
+    for each in descendants:
+        _send(each.pid, signal.SIGKILL)
+    return bool(descendants)
+
+
+def _adopt_orphans() -> None:
+    """So that a process that detaches itself from the job stays our descendant."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def lift_memory_limit() -> None:
@@ -105,7 +127,7 @@ class _Watchdog:
         return status if status >= 0 else 128 - status
 
     def _tick(self, *_: object) -> None:
-        processes = list(_family(self._child))
+        processes = list(_family(os.getpid()))[1:]
         if not any(each.runnable for each in processes):
             self._asleep += _TICK
         if sum(each.memory for each in processes) > self._limits.memory:
@@ -117,8 +139,8 @@ class _Watchdog:
             return
         _send(self._child, signal.SIGUSR1)
         time.sleep(_LAST_WORDS_SECONDS)
-        for pid in [self._child, *(each.pid for each in _family(self._child))]:
-            _send(pid, signal.SIGKILL)
+        kill_descendants(os.getpid())
+        _send(self._child, signal.SIGKILL)  # where there is no /proc
 
 
 class _Process(NamedTuple):

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
-from testbed.mapreduce import task
+from testbed.mapreduce import counters
+from testbed.mapreduce import task as python_tasks
+from testbed.mapreduce.context import Sources, TaskContext
 from testbed.mapreduce.job import JobError, load_job
 from testbed.mapreduce.limits import OUT_OF_MEMORY, Limits, lift_memory_limit, run_within
 from testbed.mapreduce.pacing import keep_pace
-from testbed.mapreduce.shuffle import inputs
+from testbed.mapreduce.shuffle import concatenate, cut_output
 
 # No file of a task may outgrow this, so a job that never stops writing cannot fill the disk.
 _FILE_BYTES, _FILE_BYTES_PER_INPUT_BYTE = 10**9, 20
@@ -27,20 +29,29 @@ def main(
     stage: str,
     options: dict[str, Any],
     cost: tuple[float, float] | None = None,
+    sources: Sources = (),
+    feedback: str | None = None,
 ) -> None:
     """`read` gives a member of the program's archive. `cost` is a paced task's."""
-    folder = os.getcwd()
+    task = TaskContext(folder := os.getcwd(), "".join(sys.argv[1:]), sources)
+    del sys.argv[1:]  # which a job might take for its own
     home = os.path.join(folder, "job")  # apart, so that a shipped file may have any name
-    input_bytes = sum(map(os.path.getsize, inputs(folder)))
+    input_bytes = task.input_bytes
     most = Limits(*limits, _FILE_BYTES + _FILE_BYTES_PER_INPUT_BYTE * input_bytes)
 
     def work() -> int:
         try:
             _unpack(read, files, home)
+            if feedback and task.round > 1:
+                concatenate(task.feedback, os.path.join(home, feedback))
             os.chdir(home)
             os.environ["PATH"] = os.environ.get("PATH", os.defpath) + os.pathsep + home
             os.environ.update(parameters)
-            _run(entry, stage, folder, options)
+            pieces = options.pop("pieces", 1)
+            _run(entry, stage, task, options)
+            if pieces > 1:
+                cut_output(folder, pieces)
+            counters.flush()
         except BaseException as error:
             lift_memory_limit()
             print(_explain(error, home, most), file=sys.stderr)
@@ -51,8 +62,15 @@ def main(
         frames = _users_frames(_traceback(home).extract_stack(frame), home)
         os.write(2, f"It was here when it was stopped:\n{frames}".encode() if frames else b"")
 
-    if status := run_within(most, work, show_stack):
-        sys.exit(status)
+    with open(os.path.join(folder, "printed"), "w+b") as printed:
+        standard_error = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        status = run_within(most, work, show_stack)
+        os.dup2(standard_error, 2)
+        printed.seek(0)
+        relayed = counters.relay(printed, counts=not status and stage != "sample")
+    if status or not relayed:
+        sys.exit(status or 1)
     keep_pace(cost[0] + cost[1] * input_bytes if cost else None)
 
 
@@ -65,20 +83,29 @@ def _unpack(read: Callable[[str], bytes], files: list[str], home: str) -> None:
         os.chmod(path, 0o755)
 
 
-def _run(entry: str | tuple[str, str], stage: str, folder: str, options: dict[str, Any]) -> None:
+def _run(
+    entry: str | tuple[str, str], stage: str, task: TaskContext, options: dict[str, Any]
+) -> None:
     # Each task imports only what it needs.
     if stage == "reference":
         from testbed.mapreduce import sequential
+    elif stage == "sample":
+        from testbed.mapreduce.ranges import write_sample
     job: object
     runner: ModuleType
     if isinstance(entry, str):
         sys.path.insert(0, os.getcwd())  # only now: a neighbour may be named like one of ours
-        job, runner = load_job(entry), task
+        job, runner = load_job(entry), python_tasks
     else:
         from testbed.mapreduce import streaming
 
         job, runner = streaming.StreamingJob(*entry), streaming
-    getattr(sequential if stage == "reference" else runner, f"run_{stage}")(job, folder, **options)
+    if stage == "sample":
+        write_sample(runner.map_keys(job, task), task.folder, **options)
+    else:
+        getattr(sequential if stage == "reference" else runner, f"run_{stage}")(
+            job, task, **options
+        )
 
 
 def _explain(error: BaseException, home: str, limits: Limits) -> str:

@@ -11,6 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from testbed.mapreduce.context import Sources
+from testbed.mapreduce.limits import kill_descendants
+
 _MAIN = "from testbed.mapreduce.main import main\nmain(__loader__.get_data, **{!r})\n"
 _STDERR_KEPT = 16_000  # bytes, from the end
 
@@ -34,6 +37,8 @@ class Package(NamedTuple):
     parameters: dict[str, str]
     time_limit: float
     memory_limit: int
+    sources: Sources = ()  # of its maps' lines
+    feedback: str | None = None  # the file that each round's output replaces
 
 
 def build_program(
@@ -51,8 +56,8 @@ def build_program(
         "stage": stage,
         "options": options,
     }
-    if cost:
-        arguments["cost"] = cost
+    optional = {"cost": cost, "sources": list(job.sources), "feedback": job.feedback}
+    arguments |= {name: value for name, value in optional.items() if value}
     members = {f"job/{name}": data for name, data in job.files.items()}
     return _padded({"__main__.py": _MAIN.format(arguments).encode()} | members, size)
 
@@ -64,11 +69,11 @@ def build_modelled_program(size: int, paced: bool = False) -> bytes:
     return _padded({"__main__.py": source.encode()}, size)
 
 
-def run_program(program: Path, folder: Path, throttled: bool = False) -> int:
+def run_program(program: Path, folder: Path, arguments: str = "", throttled: bool = False) -> int:
     """Run it on this machine, leave no process of it behind, and give its exit status."""
     with (folder / "stderr").open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, program.absolute()],
+            [sys.executable, program.absolute(), arguments],
             cwd=folder,
             env=TASK_ENVIRONMENT,
             stdin=subprocess.DEVNULL,
@@ -82,6 +87,8 @@ def run_program(program: Path, folder: Path, throttled: bool = False) -> int:
         return process.wait()
     finally:
         if sys.platform != "win32":
+            if process.returncode is None:
+                kill_descendants(process.pid)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         process.kill()

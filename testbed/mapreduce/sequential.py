@@ -12,24 +12,32 @@ from itertools import chain, groupby
 from operator import itemgetter
 
 from testbed.mapreduce import streaming
+from testbed.mapreduce.context import TaskContext
 from testbed.mapreduce.job import PythonJob, encode, pairs
 from testbed.mapreduce.shuffle import partition
 from testbed.mapreduce.streaming import StreamingJob
-from testbed.mapreduce.task import records, write_output
+from testbed.mapreduce.task import mapped, write_output
 
 _BATCH_BYTES, _ENTRY_BYTES = 20_000_000, 100
 
 
-def run_reference(job: PythonJob | StreamingJob, folder: str, *, reduces: int) -> None:
+def run_reference(
+    job: PythonJob | StreamingJob, task: TaskContext, *, reduces: int, by_range: bool = False
+) -> None:
+    """Its lines are in the order of the parts, on which a job that reads them may depend."""
+    folder = task.folder
     if isinstance(job, StreamingJob):
-        streaming.write_output(folder, _of_commands(job, folder, reduces))
+        streaming.write_output(
+            folder, _of_commands(job, task, min(reduces, 1) if by_range else reduces)
+        )
         return
-    results = pairs(map(job.map, records(folder)), "map")
+    results = pairs(mapped(job, task), "map")
     if reduces:
         # Reducers see values as JSON gives them back: a tuple arrives as a list.
-        rows = _store(((key, encode(value)) for key, value in results), ",", folder).execute(
-            "SELECT key, batch FROM pair ORDER BY key, rowid"
-        )
+        database = _store(((key, encode(value)) for key, value in results), ",", folder)
+        part = job.partitioner(reduces) or (lambda key: partition(key.encode(), reduces))
+        database.create_function("part", 1, (lambda key: 0) if by_range else part)
+        rows = database.execute("SELECT key, batch FROM pair ORDER BY part(key), key, rowid")
         reduced = (
             job.reduce(key, chain.from_iterable(json.loads(f"[{row[1]}]") for row in batches))
             for key, batches in groupby(rows, itemgetter(0))
@@ -38,8 +46,8 @@ def run_reference(job: PythonJob | StreamingJob, folder: str, *, reduces: int) -
     write_output(folder, results)
 
 
-def _of_commands(job: StreamingJob, folder: str, reduces: int) -> Iterator[tuple[str, str]]:
-    mapped = streaming.printed_pairs("mapper", job.mapper, os.path.join(folder, "in_0"))
+def _of_commands(job: StreamingJob, task: TaskContext, reduces: int) -> Iterator[tuple[str, str]]:
+    mapped, folder = streaming.mapped(job, task), task.folder
     if not reduces:
         yield from mapped
         return

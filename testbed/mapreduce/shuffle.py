@@ -5,14 +5,17 @@ Between the stages a pair is the line `key<TAB>value`, so word count sends the p
 
 import os
 import re
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import count, takewhile
 from typing import TextIO
 from zlib import crc32
 
+from testbed.mapreduce.context import TaskContext
 from testbed.mapreduce.job import check_key
 from testbed.mapreduce.sorter import Groups
+
+Partitioner = Callable[[str], int]
 
 _BLOCK = 1 << 16
 # A line, its exact repeats (eight at a time, which is quicker), and further lines of its key.
@@ -24,13 +27,15 @@ def partition(key: bytes, partitions: int) -> int:
     return crc32(key) % partitions
 
 
-def inputs(folder: str) -> Iterator[str]:
-    return takewhile(os.path.exists, (os.path.join(folder, f"in_{n}") for n in count()))
+def partitioner(task: TaskContext, partitions: int, encoding: str = "utf-8") -> Partitioner:
+    if (boundaries := task.boundaries(partitions)) is not None:
+        return lambda key: bisect_right(boundaries, key)
+    return lambda key: crc32(key.encode(encoding)) % partitions
 
 
-def blocks(folder: str, encoding: str = "utf-8") -> Iterator[str]:
-    """The task's input, in stretches of whole lines."""
-    for path in inputs(folder):
+def blocks(paths: list[str], encoding: str = "utf-8") -> Iterator[str]:
+    """In stretches of whole lines."""
+    for path in paths:
         with open(path, "rb") as file:
             while block := file.read(_BLOCK) + file.readline():
                 yield block.decode(encoding)
@@ -40,11 +45,13 @@ def output(folder: str, number: int = 0, encoding: str = "utf-8") -> TextIO:
     return open(os.path.join(folder, f"out_{number}"), "w", encoding=encoding, newline="\n")
 
 
-def write_partitions(groups: Groups, folder: str, partitions: int, encoding: str = "utf-8") -> None:
+def write_partitions(
+    groups: Groups, folder: str, partitions: int, choose: Partitioner, encoding: str = "utf-8"
+) -> None:
     with ExitStack() as stack:
         writes = [stack.enter_context(output(folder, n, encoding)).write for n in range(partitions)]
         for key, chunks in groups:
-            write = writes[partition(check_key(key).encode(encoding), partitions)]
+            write = writes[choose(check_key(key))]
             for chunk in chunks:
                 if chunk.count(chunk[0]) == len(chunk):  # as in every job that counts
                     write(f"{key}\t{chunk[0]}\n" * len(chunk))
@@ -52,8 +59,26 @@ def write_partitions(groups: Groups, folder: str, partitions: int, encoding: str
                     write("".join([f"{key}\t{value}\n" for value in chunk]))
 
 
-def read_partition(folder: str, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
+def read_partition(task: TaskContext, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
     """A reduce's input as keys, each with some of its lines: one at a time would be slow."""
-    for block in blocks(folder, encoding):
+    for block in blocks(task.inputs, encoding):
         for lines, _, key in _LINES_OF_ONE_KEY.findall(block):
             yield key, lines
+
+
+def concatenate(paths: Iterable[str | os.PathLike[str]], target: str | os.PathLike[str]) -> None:
+    with open(target, "wb") as whole:
+        for path in paths:
+            with open(path, "rb") as part:
+                while block := part.read(_BLOCK):
+                    whole.write(block)
+
+
+def cut_output(folder: str, pieces: int) -> None:
+    """Spread `out_0` over several files, one for each of the maps that will read it."""
+    from pathlib import Path
+
+    from testbed.mapreduce.splits import split
+
+    whole = Path(folder, "out_0").rename(Path(folder, "whole"))
+    split([whole], [Path(folder, f"out_{number}") for number in range(pieces)])

@@ -17,10 +17,14 @@ from testbed.errors import BadInput
 _BLOCK = 1 << 20
 
 
-def join(inputs: Sequence[Path], encoding: str, text: Path) -> None:
+def join(inputs: Sequence[Path], encoding: str, text: Path) -> list[tuple[str, int]]:
+    """Gives each input's name, and where it ends in the text."""
+    ends = []
     with text.open("wb") as output:
         for path in inputs:
             output.writelines(_plain(path, encoding))
+            ends.append((path.name, output.tell()))
+    return ends
 
 
 def _plain(path: Path, encoding: str) -> Iterator[bytes]:

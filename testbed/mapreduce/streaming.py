@@ -5,8 +5,9 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from testbed.mapreduce.context import TaskContext
 from testbed.mapreduce.job import JobError
-from testbed.mapreduce.shuffle import output, read_partition, write_partitions
+from testbed.mapreduce.shuffle import output, partitioner, read_partition, write_partitions
 from testbed.mapreduce.sorter import Sorter
 
 # One character for each byte: whatever a command prints passes unchanged, and sorts by its bytes.
@@ -18,21 +19,33 @@ class StreamingJob(NamedTuple):
     reducer: str
 
 
-def run_map(job: StreamingJob, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
-    mapped = printed_pairs("mapper", job.mapper, os.path.join(folder, "in_0"))
+def mapped(job: StreamingJob, task: TaskContext) -> Iterator[tuple[str, str]]:
+    with open(path := os.path.join(task.folder, "lines"), "wb") as file:
+        file.writelines(block for segment in task.segments for block in segment.blocks())
+    return printed_pairs("mapper", job.mapper, path)
+
+
+def map_keys(job: StreamingJob, task: TaskContext) -> Iterator[str]:
+    return (key for key, _ in mapped(job, task))
+
+
+def run_map(
+    job: StreamingJob, task: TaskContext, *, partitions: int, memory: int, combine: bool
+) -> None:
     if not partitions:
-        write_output(folder, mapped)
+        write_output(task.folder, mapped(job, task))
         return
-    sorter = Sorter(memory, folder)
-    sorter.add(mapped)
-    write_partitions(sorter.groups(), folder, partitions, BYTES)
+    sorter = Sorter(memory, task.folder)
+    sorter.add(mapped(job, task))
+    choose = partitioner(task, partitions, BYTES)
+    write_partitions(sorter.groups(), task.folder, partitions, choose, BYTES)
 
 
-def run_reduce(job: StreamingJob, folder: str, *, memory: int) -> None:
-    sorter = Sorter(memory, folder)
-    sorter.add(read_partition(folder, BYTES))
+def run_reduce(job: StreamingJob, task: TaskContext, *, memory: int) -> None:
+    sorter = Sorter(memory, task.folder)
+    sorter.add(read_partition(task, BYTES))
     lines = (str(each) for _, chunks in sorter.groups() for chunk in chunks for each in chunk)
-    write_output(folder, reduced(job, lines, folder))
+    write_output(task.folder, reduced(job, lines, task.folder))
 
 
 def reduced(job: StreamingJob, lines: Iterable[str], folder: str) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat, starmap
 from typing import Any
 
+from testbed.mapreduce.context import Segment, TaskContext
 from testbed.mapreduce.job import (
     JobError,
     Pair,
@@ -16,19 +17,31 @@ from testbed.mapreduce.job import (
     pairs,
     yielded,
 )
-from testbed.mapreduce.shuffle import blocks, output, read_partition, write_partitions
+from testbed.mapreduce.shuffle import output, partitioner, read_partition, write_partitions
 from testbed.mapreduce.sorter import Chunk, Groups, Sorter
 
 _from_json = json.JSONDecoder().raw_decode
 
 
-def records(folder: str) -> Iterator[str]:
-    """The lines of a map's input, without their line ends."""
-    return chain.from_iterable(block[:-1].split("\n") for block in blocks(folder))
+def mapped(job: PythonJob, task: TaskContext) -> Iterator[Iterable[Pair]]:
+    """What `map` gives for each line of the input."""
+
+    def of_segment(segment: Segment) -> Iterator[Iterable[Pair]]:
+        lines = chain.from_iterable(block.decode()[:-1].split("\n") for block in segment.blocks())
+        return map(job.map, lines, repeat(segment.source)) if takes_source else map(job.map, lines)
+
+    takes_source = job.takes_source
+    return chain.from_iterable(map(of_segment, task.segments))
 
 
-def run_map(job: PythonJob, folder: str, *, partitions: int, memory: int, combine: bool) -> None:
-    results = map(job.map, records(folder))
+def map_keys(job: PythonJob, task: TaskContext) -> Iterator[str]:
+    return (key for key, _ in pairs(mapped(job, task), "map"))
+
+
+def run_map(
+    job: PythonJob, task: TaskContext, *, partitions: int, memory: int, combine: bool
+) -> None:
+    results, folder = mapped(job, task), task.folder
     if not partitions:  # with no reduces, this is the job's output
         write_output(folder, pairs(results, "map"))
         return
@@ -37,14 +50,15 @@ def run_map(job: PythonJob, folder: str, *, partitions: int, memory: int, combin
     groups = sorter.groups()
     if combine and job.combine:
         groups = _combined(job.combine, groups, sorter.only_ints)
-    write_partitions(groups, folder, partitions)
+    choose = job.partitioner(partitions) or partitioner(task, partitions)
+    write_partitions(groups, folder, partitions, choose)
 
 
-def run_reduce(job: PythonJob, folder: str, *, memory: int) -> None:
-    sorter = Sorter(memory, folder)
-    sorter.add(starmap(_packed, read_partition(folder)))
+def run_reduce(job: PythonJob, task: TaskContext, *, memory: int) -> None:
+    sorter = Sorter(memory, task.folder)
+    sorter.add(starmap(_packed, read_partition(task)))
     results = (job.reduce(key, _unpacked(chunks)) for key, chunks in sorter.groups())
-    write_output(folder, pairs(results, "reduce"))
+    write_output(task.folder, pairs(results, "reduce"))
 
 
 def write_output(folder: str, results: Iterable[Pair]) -> None:

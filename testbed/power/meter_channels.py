@@ -14,7 +14,7 @@ from testbed.power.meter_units import (
     VOLT,
     VOLTAGE,
     WATT,
-    Unit,
+    MeterUnit,
     unit_named,
 )
 from testbed.samples import Array
@@ -31,7 +31,7 @@ class Channel:
     table: Table
     column: Column
     quantity: str = CURRENT
-    unit: Unit | None = None  # if the file or the user states one
+    unit: MeterUnit | None = None  # if the file or the user states one
     left_out: str = ""  # why
     choice: str = ""  # what `--column` says
     is_named: bool = False  # by `--column`, and not only matched by a pattern
@@ -41,7 +41,7 @@ class Channel:
         return self.column.title or f"column {self.column.number}"
 
     @property
-    def unit_taken(self) -> Unit:
+    def unit_taken(self) -> MeterUnit:
         return self.unit or _USUAL_UNIT[self.quantity]
 
     def values(self) -> Array:

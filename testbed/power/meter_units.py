@@ -10,38 +10,38 @@ from testbed.tables import Column
 TIME, CURRENT, POWER, VOLTAGE, OTHER = "time", "current", "power", "voltage", "other"
 
 
-class Unit(NamedTuple):
+class MeterUnit(NamedTuple):
     symbol: str
     quantity: str
     factor: float = 1  # to seconds, amperes, watts or volts
 
 
 SECOND, AMPERE, WATT, VOLT = (
-    Unit("s", TIME),
-    Unit("A", CURRENT),
-    Unit("W", POWER),
-    Unit("V", VOLTAGE),
+    MeterUnit("s", TIME),
+    MeterUnit("A", CURRENT),
+    MeterUnit("W", POWER),
+    MeterUnit("V", VOLTAGE),
 )
 _PREFIXES = {"": ("", 1), "k": ("kilo", 1e3), "m": ("milli", 1e-3), "u": ("micro", 1e-6)}
 _PREFIXES |= {"n": ("nano", 1e-9)}
 _NAMES = {SECOND: "sec second", AMPERE: "amp ampere", WATT: "watt", VOLT: "volt"}
 
 
-def _spellings() -> dict[str, Unit]:
-    units: dict[str, Unit] = {}
+def _spellings() -> dict[str, MeterUnit]:
+    units: dict[str, MeterUnit] = {}
     for base, names in _NAMES.items():
         for short, (long, factor) in _PREFIXES.items():
-            unit = Unit(short + base.symbol, base.quantity, factor)
+            unit = MeterUnit(short + base.symbol, base.quantity, factor)
             words = [
                 p + name + s for p in (short, long) for name in names.split() for s in ("", "s")
             ]
             units |= dict.fromkeys([unit.symbol.lower(), *words], unit)
     for spelt, factor in ("min minute minutes", 60), ("h hr hour hours", 3600), ("days", 86_400):
-        units |= dict.fromkeys(spelt.split(), Unit(spelt.split()[0], TIME, factor))
+        units |= dict.fromkeys(spelt.split(), MeterUnit(spelt.split()[0], TIME, factor))
     units |= {"millis": units["ms"], "micros": units["us"]}
     units |= {"adc": AMPERE, "madc": units["ma"], "arms": AMPERE, "vdc": VOLT, "vrms": VOLT}
     others = "Wh kWh mWh J kJ Ah mAh VA kVA var Hz % °C °F degC rpm"
-    return units | {symbol.lower(): Unit(symbol, OTHER) for symbol in others.split()}
+    return units | {symbol.lower(): MeterUnit(symbol, OTHER) for symbol in others.split()}
 
 
 _UNITS = _spellings()
@@ -55,7 +55,7 @@ _QUANTITY_WORDS = {
 }
 
 
-def unit_named(text: str) -> Unit | None:
+def unit_named(text: str) -> MeterUnit | None:
     return _UNITS.get(re.sub("[µμ]", "u", text.strip("()[] ").lower()))
 
 
@@ -70,7 +70,7 @@ def quantity_named(title: str) -> str | None:
     return next(found, None)
 
 
-def units_in(text: str) -> list[Unit]:
+def units_in(text: str) -> list[MeterUnit]:
     """Those in brackets or after "in", and those that cannot be part of a name like us-east-1."""
     marked = re.findall(r"(?:[(\[]|\bin |(?i:units?)\W+)\s*(°?[^\W\d_]+|%)(?=\s*([)\],;]|$))", text)
     marked += re.findall(r"[(\[]([AWV])([ _])", text)  # as in `(W avg)`
@@ -78,7 +78,7 @@ def units_in(text: str) -> list[Unit]:
     return [unit for word in [*(m[0] for m in marked), *clear] if (unit := unit_named(word))]
 
 
-def header_unit(column: Column, header: Sequence[Sequence[str]]) -> Unit | None:
+def header_unit(column: Column, header: Sequence[Sequence[str]]) -> MeterUnit | None:
     """From any row of the header: a row of units, `a (mA)`, or an ending as in `a_mA`."""
     for title, row in zip(column.titles, header, strict=True):
         if (unit := unit_named(title)) and _is_row_of_units(row):
@@ -93,7 +93,7 @@ def header_unit(column: Column, header: Sequence[Sequence[str]]) -> Unit | None:
     return next(filter(None, endings), None)
 
 
-def cell_unit(column: Column) -> Unit | None:
+def cell_unit(column: Column) -> MeterUnit | None:
     """That of the first cell with one. A stray cell does not make a node something else."""
     units = [unit for unit in map(unit_named, column.units()) if unit]
     if units and (units[0].quantity in (CURRENT, POWER) or next(iter(column))[-1:] not in digits):
@@ -106,7 +106,7 @@ def _is_row_of_units(row: Sequence[str]) -> bool:
     return 2 * sum(bool(unit_named(cell)) for cell in row) > sum(map(bool, row))
 
 
-def _ending(title: str, row: Sequence[str]) -> Unit | None:
+def _ending(title: str, row: Sequence[str]) -> MeterUnit | None:
     last = "".join(words_of(title)[-1:])
     stem = title.removesuffix(last)
     if stem == title or not (unit := unit_named(last)):
@@ -120,7 +120,7 @@ def _ending(title: str, row: Sequence[str]) -> Unit | None:
     return None if len(last) == 1 and not all(map(unit_named, endings)) else unit
 
 
-def units_remarked(remarks: Iterable[str]) -> set[Unit]:
+def units_remarked(remarks: Iterable[str]) -> set[MeterUnit]:
     """Those in a title or a comment, such as "all currents in mA", but not "a 750 watt supply"."""
     return {
         unit

@@ -148,10 +148,13 @@ def _name(node: str) -> Markup:
 
 def _unit(task: TaskRecord, many_jobs: bool) -> str:
     """`job2-map3p1` is "piece 1 of map 3 of job 2"."""
-    position, *marks = re.findall(r"[pr]?\d+", task.unit.rpartition(task.stage)[2])
+    step, _, rest = task.unit.rpartition(task.stage)[2].rpartition("-")
+    position, *marks = re.findall(r"[pr]?\d+", rest)
     words = {"setup": "the set-up", "cleanup": "the clean-up"}.get(
         task.stage, f"{task.stage} {position}"
     )
+    if number := re.search(r"\d+", step):
+        words = f"{words} of step {number[0]}"
     for mark in marks:
         words = f"piece {mark[1:]} of {words}" if mark[0] == "p" else f"a repeat of {words}"
     return f"{words} of job {task.job}" if many_jobs else words

@@ -8,7 +8,10 @@ from typing import NamedTuple
 from testbed import events
 from testbed.experiment import Experiment
 from testbed.experiment.topology import SERVER
+from testbed.experiment.workload import input_jobs
 from testbed.results.tasks import Span, TaskLog, TaskRecord
+
+_SAME_MOMENT_SECONDS = 0.05
 
 
 class Cause(NamedTuple):
@@ -25,6 +28,7 @@ class History:
 
     def __init__(self, experiment: Experiment, tasks: TaskLog) -> None:
         self.tasks = tasks
+        self._input_jobs = dict(enumerate(input_jobs(experiment.workload)))
         # For each task, the later of: its unit wanted it, and its node had room for it.
         self.causes: dict[TaskRecord, Cause] = {}
         self.faults: dict[int, Span] = {}  # by their number in the experiment
@@ -58,7 +62,9 @@ class History:
             case events.TaskChanged():
                 self._changed(event)
             case events.JobSubmitted():
-                self._opened[event.job] = Cause(time, job=event.job)
+                ready = [self.endings[job] for job in self._input_jobs.get(event.job, ())]
+                waited = [cause for cause in ready if cause.time >= time - _SAME_MOMENT_SECONDS]
+                self._opened[event.job] = waited[0] if waited else Cause(time, job=event.job)
             case events.JobFinished() | events.JobFailed():
                 self.endings[event.job] = self.last_report or self._opened[event.job]
             case events.UnitCreated():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from math import inf
 
 import numpy as np
@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from testbed.experiment.topology import SERVER
+from testbed.experiment.workload import input_jobs, job_name, job_settings
 from testbed.report.page import BLUE, GREEN, INK, ORANGE, PURPLE, RED, SKY, Chart, new_figure
 from testbed.report.stored import StoredRun, accumulated
 from testbed.results.tasks import TaskRecord
@@ -21,7 +22,7 @@ from testbed.words import short
 
 MOST_ROWS = 60
 CHOSEN_ROWS = 24  # when there are more nodes than that
-_MOST_ARRIVALS = 100
+_MOST_ARRIVALS, _MOST_JOB_ROWS = 100, 30
 _MOST_SHAPES = 1500  # of one kind: more are drawn as a picture, which is smaller
 
 WORK = {"download": SKY, "map": GREEN, "reduce": PURPLE, "set-up, clean-up": "#7b8794"}
@@ -44,8 +45,14 @@ def timeline(run: StoredRun) -> Chart:
     nodes, everyone = _rows(run), len(run.experiment.topology.clients)
     lanes = [_lanes(run.tally.tasks.by_node.get(node, [])) for node in nodes]
     row = 0.3 if len(nodes) <= 8 else 0.22 if len(nodes) <= 16 else 0.15
-    figure = new_figure(1.0 + row * len(nodes))
-    axes = figure.subplots()
+    jobs = len(run.tally.jobs)
+    is_workflow = jobs <= _MOST_JOB_ROWS and (
+        any(input_jobs(run.experiment.workload)) or any(j.rounds for j in run.tally.jobs.values())
+    )
+    heights = [0.28 * jobs, row * len(nodes)] if is_workflow else [row * len(nodes)]
+    figure = new_figure(1.0 + sum(heights))
+    figure.subplots(len(heights), sharex=True, height_ratios=heights)
+    axes = figure.axes[-1]
     boxes: defaultdict[str, list[list[tuple[float, float]]]] = defaultdict(list)
     marks: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     places = {
@@ -82,7 +89,9 @@ def timeline(run: StoredRun) -> Chart:
             rasterized=_dense(points),
         )
     keys += mark_faults(axes, run)
-    if 1 < len(run.tally.jobs) <= _MOST_ARRIVALS:
+    if is_workflow:
+        _draw_jobs(figure.axes[0], run)
+    elif 1 < len(run.tally.jobs) <= _MOST_ARRIVALS:
         arrivals = [job.submitted - run.began for job in run.tally.jobs.values()]
         edge = [-0.6] * len(arrivals)
         keys += axes.plot(arrivals, edge, "v", color=BLUE, clip_on=False, label="job submitted")
@@ -92,6 +101,8 @@ def timeline(run: StoredRun) -> Chart:
     axes.set(xlim=(0, run.seconds), ylim=(len(nodes) - 0.4, -0.6), xlabel=run.time_label)
     figure.legend(handles=keys, loc="outside upper center", ncols=6, handlelength=1.4)
     caption = "Tasks that a node holds at once lie one above the other."
+    if is_workflow:
+        caption = f"The top rows show the jobs, with their rounds numbered. {caption}"
     if everyone > MOST_ROWS:
         caption += (
             f" These are {len(set(nodes) - {SERVER})} of the {everyone:,} nodes: first those on "
@@ -132,6 +143,22 @@ def mark_faults(axes: Axes, run: StoredRun) -> list[Line2D]:
         for moment in sorted(moments)
     ]
     return lines[:1]
+
+
+def _draw_jobs(axes: Axes, run: StoredRun) -> None:
+    """A bar for each job, cut into its rounds."""
+    settings = job_settings(run.experiment.workload)
+    for y, job in enumerate(run.tally.jobs.values()):
+        edges = [*(job.rounds or [job.submitted]), job.finished or run.ended]
+        for number, (began, ended) in enumerate(pairwise(edges), start=1):
+            left, width = began - run.began, ended - began
+            axes.barh(y, width, 0.7, left, color=BLUE, alpha=1 if number % 2 else 0.7, linewidth=0)
+            if job.rounds and width > run.seconds / 40:
+                axes.text(left + width / 2, y, str(number), ha="center", va="center", color="white")
+    names = [short(job_name(settings[number], number)) for number in run.tally.jobs]
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(length=0)
 
 
 def _rows(run: StoredRun) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from testbed.checks import files
 from testbed.checks.history import Check
 from testbed.experiment import Experiment
+from testbed.mapreduce.shuffle import concatenate
 from testbed.results.figures import Circumstances, summarise
 from testbed.results.folder import RunFolder, part_name
 from testbed.results.integrity import seal
@@ -27,11 +28,15 @@ def conclude_run(
 ) -> Summary:
     try:
         parts = {
-            number: _collect(job.outputs, server_disk, folder.output_of(number, experiment))
-            for number in staged.real
+            number: _collect(
+                [server_disk / name for name in job.outputs],
+                real.pieces,
+                folder.output_of(number, experiment),
+            )
+            for number, real in staged.real.items()
             if (job := state.tally.jobs.get(number)) and job.finished is not None
         }
-        seal(folder, summary := _judge(experiment, staged, folder, parts, state, run))
+        seal(folder, summary := _judge(experiment, staged, folder, server_disk, parts, state, run))
     except BaseException:
         shutil.rmtree(folder.output, ignore_errors=True)  # some of the parts would pass for all
         raise
@@ -42,6 +47,7 @@ def _judge(
     experiment: Experiment,
     staged: Staged,
     folder: RunFolder,
+    scratch: Path,
     parts: Mapping[int, list[Path]],
     state: RunState,
     run: Circumstances,
@@ -54,23 +60,25 @@ def _judge(
                 verdicts.extend(state.audit.checks(experiment))
             if not tally.failures:
                 verdicts.append(files.links_carried_the_files(tally.sent, tally.received, series))
-            verdicts.extend(_check_outputs(staged, parts))
+            verdicts.extend(_check_outputs(staged, parts, scratch))
     except KeyboardInterrupt:  # the sequential run can be long
         run = run._replace(interrupted=True)
     return summarise(experiment, staged, tally, series, verdicts, run)
 
 
-def _collect(outputs: list[str], server_disk: Path, target: Path) -> list[Path]:
+def _collect(outputs: list[Path], pieces: int, target: Path) -> list[Path]:
     target.mkdir(parents=True)
-    parts = [target / part_name(number) for number in range(len(outputs))]
-    for name, part in zip(outputs, parts, strict=True):
+    parts = [target / part_name(number) for number in range(len(outputs) // pieces)]
+    for number, part in enumerate(parts):
         with writing(part):
-            shutil.copyfile(server_disk / name, part)
+            concatenate(outputs[number * pieces : (number + 1) * pieces], part)
     return parts
 
 
-def _check_outputs(staged: Staged, parts: Mapping[int, list[Path]]) -> Iterator[Check]:
-    outputs = {n: files.output_is_right(staged.real[n], parts[n]) for n in parts}
+def _check_outputs(
+    staged: Staged, parts: Mapping[int, list[Path]], scratch: Path
+) -> Iterator[Check]:
+    outputs = files.output_checks(staged.real, parts, scratch)
     if len(staged.plans) == 1:
         yield from outputs.values()
     elif outputs:

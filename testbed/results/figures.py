@@ -15,9 +15,18 @@ from testbed.checks.history import Check
 from testbed.events import FaultFired
 from testbed.experiment import Experiment
 from testbed.experiment.faults import Fault
+from testbed.experiment.workload import Job, input_jobs, job_name, job_settings
 from testbed.power.meter import PowerMeter
 from testbed.results.folder import FORMAT
-from testbed.results.summary import FaultOutcome, Fidelity, JobCost, Mode, SizeResponse, Summary
+from testbed.results.summary import (
+    FaultOutcome,
+    Fidelity,
+    JobCost,
+    JobOutcome,
+    Mode,
+    SizeResponse,
+    Summary,
+)
 from testbed.results.tally import JobTally, Tally
 from testbed.samples import Series
 from testbed.workload import Staged
@@ -50,8 +59,8 @@ def summarise(
     used, wasted = cpu_seconds(series), tally.tasks.wasted_cpu_seconds(series, tally.time)
     stages: dict[str, list[float]] = {}
     for job in jobs:
-        for stage, end in job.stage_ended.items():
-            stages.setdefault(stage, []).append(end - job.stage_began[stage])
+        for stage, seconds in job.stage_seconds.items():
+            stages.setdefault(stage, []).append(seconds)
     tasks: dict[str, dict[str, int]] = {}
     for (stage, state), count in sorted(tally.task_counts.items()):
         tasks.setdefault(stage, {})[state] = count
@@ -88,6 +97,11 @@ def summarise(
         "network": tally.network,
         "versions": _versions(),
         "input_hashes": staged.hashes,
+        "jobs": _job_outcomes(experiment, tally),
+        "counters": {
+            group: dict(sorted(tally.counters[group].items())) for group in sorted(tally.counters)
+        },
+        "check_output": all(job.settings.check_output for job in staged.real.values()),
         "dilation": run.dilation,
         "wall_seconds": None if run.origin is None else time.monotonic() - run.origin,
     }
@@ -110,12 +124,15 @@ class Responses(NamedTuple):
 def response_times(experiment: Experiment, tally: Tally, at: Mapping[int, float]) -> Responses:
     """From when each job was due, which is `at` after the first submission.
 
-    A server that is down submits a job late, and the job's user waits through that too.
+    A server that is down submits a job late, and the job's user waits through that too. A job
+    that reads the output of others is due only when they have finished.
     """
     by_size: dict[int, list[float]] = {}
+    graph = dict(enumerate(input_jobs(experiment.workload)))
     for number, job in _counted_jobs(experiment, tally).items():
         if job.finished is not None:
-            due = min(job.submitted, (tally.began or 0) + at.get(number, inf))
+            ready = (tally.jobs[each].finished or 0 for each in graph.get(number, ()))
+            due = min(job.submitted, max([(tally.began or 0) + at.get(number, inf), *ready]))
             by_size.setdefault(job.maps, []).append(job.finished - due)
     return Responses(
         fmean(chain(*by_size.values())) if by_size else None,
@@ -141,6 +158,19 @@ def core_seconds(experiment: Experiment, real: Mapping[str, float]) -> dict[str,
 def _counted_jobs(experiment: Experiment, tally: Tally) -> dict[int, JobTally]:
     """Those after the warm-up."""
     return dict(list(tally.jobs.items())[getattr(experiment.workload, "warm_up", 0) :])
+
+
+def _job_outcomes(experiment: Experiment, tally: Tally) -> list[JobOutcome]:
+    def outcome(name: str, job: JobTally | None) -> JobOutcome:
+        if job is None:
+            return {"name": name, "status": "not_started", "rounds": 0}
+        rounds = len(job.rounds) or 1
+        if job.finished is not None:
+            return {"name": name, "status": "succeeded", "rounds": rounds}
+        return {"name": name, "status": "failed" if job.failed else "unfinished", "rounds": rounds}
+
+    jobs = enumerate(job_settings(experiment.workload))
+    return [outcome(job_name(job, n), tally.jobs.get(n)) for n, job in jobs if isinstance(job, Job)]
 
 
 def _fault(fault: Fault, firing: FaultFired | None) -> FaultOutcome:

@@ -36,6 +36,12 @@ class FaultOutcome(TypedDict):
     nodes: list[str]
 
 
+class JobOutcome(TypedDict):
+    name: str
+    status: Literal["succeeded", "failed", "unfinished", "not_started"]
+    rounds: int  # that began
+
+
 class Fidelity(TypedDict):
     verdict: Literal["faithful", "distorted", "unmeasured"]
     reasons: list[str]
@@ -80,6 +86,9 @@ class Summary(TypedDict):
     network: dict[str, str]
     versions: dict[str, str]
     input_hashes: dict[str, str]
+    jobs: NotRequired[list[JobOutcome]]  # by number; empty for a trace
+    counters: NotRequired[dict[str, dict[str, int]]]
+    check_output: NotRequired[bool]
     dilation: NotRequired[float]
     wall_seconds: NotRequired[float | None]
     file_hashes: NotRequired[dict[str, str]]

@@ -1,6 +1,6 @@
 """Running totals of a run's events. The progress line, the metrics and the summary share them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -17,7 +17,9 @@ class JobTally:
     units: Counter[str] = field(default_factory=Counter)  # how many each stage has
     validated: Counter[str] = field(default_factory=Counter)
     stage_began: dict[str, float] = field(default_factory=dict)
-    stage_ended: dict[str, float] = field(default_factory=dict)
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # of those that have ended
+    rounds: list[float] = field(default_factory=list)  # when each began, if it iterates
+    failed: bool = False
     finished: float | None = None
     outputs: list[str] = field(default_factory=list)
 
@@ -27,8 +29,9 @@ class Tally:
         self.time = 0.0
         self.jobs: dict[int, JobTally] = {}
         self.tasks = TaskLog()
+        self.counters: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by group
         self.failures: list[str] = []
-        self.stalls: dict[str, str] = {}  # by kind, why the run once made no progress
+        self.warnings: dict[str, str] = {}  # the first of each kind
         self.fired: dict[int, events.FaultFired] = {}  # by the fault's number
         self.network: dict[str, str] = {}
         self.strains: dict[str, str] = {}  # by kind, why the machine distorted the run
@@ -69,10 +72,15 @@ class Tally:
             case events.JobFinished():
                 job = self.jobs[event.job]
                 job.finished, job.outputs = event.time, event.outputs
-            case events.JobFailed() | events.RunStopped():
+            case events.RoundBegan():
+                self.jobs[event.job].rounds.append(event.time)
+            case events.JobFailed():
+                self.jobs[event.job].failed = True
                 self.failures.append(event.cause)
-            case events.RunStalled():
-                self.stalls.setdefault(event.kind, event.cause)
+            case events.JobSkipped() | events.RunStopped():
+                self.failures.append(event.cause)
+            case events.RunWarning():
+                self.warnings.setdefault(event.kind, event.cause)
             case events.StackChanged(state="off" | "waking" | "on"):
                 for node in event.nodes:
                     switches = self.switches.setdefault(node, [])
@@ -122,19 +130,24 @@ class Tally:
         job = self.jobs[event.job]
         match event:
             case events.UnitCreated(stage=stage):
-                job.stage_began.setdefault(stage, event.time)
+                if job.validated[stage] == job.units[stage]:
+                    job.stage_began[stage] = event.time
                 job.units[stage] += 1
                 self._first_replicas[event.unit] = event.unsent
                 self._count_unsent(stage, event.unit, event.unsent)
             case events.UnitValidated(stage=stage):
                 job.validated[stage] += 1
                 if job.validated[stage] == job.units[stage]:
-                    job.stage_ended[stage] = event.time
+                    seconds = event.time - job.stage_began[stage]
+                    job.stage_seconds[stage] = job.stage_seconds.get(stage, 0) + seconds
+            case events.UnitCounted():
+                for group, counters in event.counters.items():
+                    self.counters[group].update(counters)
             case events.MapCut():
                 job.units["map"] -= 1
                 self._count_unsent("map", event.unit, event.unsent)
             case events.MapLost():
-                self._count_unsent("map", event.unit, event.unsent)
+                self._count_unsent(event.stage, event.unit, event.unsent)
 
     def _moved(self, kind: str, source: str, target: str, size: int) -> None:
         self.bytes[kind] += size

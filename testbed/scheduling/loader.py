@@ -14,11 +14,18 @@ from testbed.scheduling.adaptive import Adaptive
 from testbed.scheduling.balanced import Balanced
 from testbed.scheduling.fifo import Fifo
 from testbed.scheduling.greenmap import GreenMap
+from testbed.scheduling.local import Local
 from testbed.scheduling.policy import Policy
 from testbed.scheduling.scaling import Scaled
 from testbed.scheduling.surroundings import Surrounded, Surroundings
 
-_BUNDLED = {"fifo": Fifo, "greenmap": GreenMap, "balanced": Balanced, "adaptive": Adaptive}
+_BUNDLED = {
+    "fifo": Fifo,
+    "greenmap": GreenMap,
+    "balanced": Balanced,
+    "adaptive": Adaptive,
+    "local": Local,
+}
 
 
 def make_policy(settings: Scheduler, folder: Path | None) -> Policy:

@@ -119,6 +119,9 @@ class View(Protocol):
     def verdicts(self) -> Sequence[ReplicaView]:
         """The replicas that were found valid or invalid since the policy last decided."""
 
+    def holders(self, unit: Unit) -> Mapping[str, int]:
+        """The nodes that have some of a unit's input, by name, with how many bytes each has."""
+
     def can_split(self, units: Sequence[Unit]) -> bool: ...
 
     def pending(self, suits: Callable[[Unit], object] | None = None) -> Iterator[Unit]:

@@ -12,7 +12,7 @@ from math import inf
 import numpy as np
 
 from testbed.boinc.messages import CpuLoad
-from testbed.boinc.plans import JobPlan, Work
+from testbed.boinc.plans import JobPlan, Shuffle, Stage, Work
 from testbed.experiment import Experiment
 from testbed.experiment.model import Cost
 from testbed.results.folder import RunFolder
@@ -37,7 +37,8 @@ def forecast(experiment: Experiment, staged: Staged, trials: Mapping[int, Trial]
     plans, cpu_seconds = [], 0.0
     for plan in staged.plans:
         if job := staged.real.get(plan.id):
-            plan = _modelled(plan, cost_of(job.settings)[0], trials[plan.id], experiment.cpu_scale)
+            cost, size = cost_of(job.settings)[0], _input_bytes(staged, trials, plan.id)
+            plan = _modelled(plan, cost, trials[plan.id], size, experiment.cpu_scale)
             loads = [work.load for stage in plan.stages for work in stage.works]
             cpu_seconds += experiment.cpu_scale * sum(load.phases[0][0] for load in loads if load)
         plans.append(plan)
@@ -74,24 +75,34 @@ def _shortest_task(experiment: Experiment, tally: Tally, jobs: set[int]) -> floa
     return min(lengths, default=inf)
 
 
-def _modelled(plan: JobPlan, cost: Cost, trial: Trial, cpu_scale: float) -> JobPlan:
-    def load(stage: str, number: int, size: float, output: float) -> CpuLoad:
-        phase = cost.seconds(stage, size) / cpu_scale, 1.0
-        return CpuLoad((phase,), round(output), f"{stage}{number}")
+def _input_bytes(staged: Staged, trials: Mapping[int, Trial], job: int) -> float:
+    if text := staged.real[job].text:
+        return text.stat().st_size
+    return sum(
+        _input_bytes(staged, trials, n) * trials[n].output for n in staged.real[job].input_jobs
+    )
 
-    total, growth = sum(file.size for file in plan.splits), float(np.mean(trial.partitions))
-    output = total * trial.output / len(trial.partitions)
-    works = {
-        "map": [
-            Work(f, load("map", n, f.size, f.size * growth)) for n, f in enumerate(plan.splits)
-        ],
-        "reduce": [
-            Work(None, load("reduce", n, total * part, output))
-            for n, part in enumerate(trial.partitions)
-        ],
-    }
-    stages = tuple(replace(stage, works=tuple(works[stage.kind])) for stage in plan.stages)
-    return replace(plan, stages=stages, startup=cost.start / cpu_scale)
+
+def _modelled(plan: JobPlan, cost: Cost, trial: Trial, total: float, cpu_scale: float) -> JobPlan:
+    """Every step is taken to be like the first, and every round to be needed."""
+    shuffled = {e.stage for stage in plan.stages for e in stage.inputs if isinstance(e, Shuffle)}
+    growth, parts = sum(trial.partitions), trial.partitions
+
+    def modelled(stage: Stage, position: int, work: Work) -> Work:
+        units = len(stage.works)
+        size = work.input.size if work.input else total / units
+        written = size * growth if stage.id in shuffled else total * trial.output / units
+        if stage.kind == "reduce":
+            size = total * (parts[position] if len(parts) == units else growth / units)
+        phase = cost.seconds(stage.kind, size) / cpu_scale, 1.0
+        load = CpuLoad((phase,), round(written / stage.output_count), f"{stage.id}{position}")
+        return work._replace(load=load)
+
+    stages = tuple(
+        replace(stage, works=tuple(modelled(stage, *each) for each in enumerate(stage.works)))
+        for stage in plan.stages
+    )
+    return replace(plan, stages=stages, startup=cost.start / cpu_scale, until=None)
 
 
 def _peak_rate(series: list[Series], counter: str) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Report, Task, output_names
 from testbed.experiment.model import Cost
+from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.limits import OUT_OF_TIME
 from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
@@ -52,8 +53,8 @@ class Tasks:
         if task.job in self._hung:
             return Report(task.name, error=self._hung[task.job])
         with self._disk.workplace(task) as workplace:
-            status = run_program(self._disk.path(task.program), workplace)
-            if printed := stderr_of(workplace):
+            status = run_program(self._disk.path(task.program), workplace, task.arguments)
+            if printed := split_totals(stderr_of(workplace))[0]:
                 with (
                     writing(path := self._folder.log(node)),
                     path.open("a", encoding="utf-8") as log,

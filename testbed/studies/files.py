@@ -19,7 +19,7 @@ def files_of(experiment: Experiment) -> list[str]:
     for job in job_settings(experiment.workload):
         if isinstance(job, Trace):
             named.append(job.trace)
-        elif job.input:
+        elif job.is_real:
             named += (str(path) for path in pack(job)[1].values() if path != _bundled(job))
             named += job.input if isinstance(job.input, tuple) else ()
     return [name for name in dict.fromkeys(named) if os.path.isabs(name)]

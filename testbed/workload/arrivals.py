@@ -9,7 +9,8 @@ from typing import NamedTuple
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.task_times import TaskTimes
-from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
+from testbed.experiment.workflow import in_order
+from testbed.experiment.workload import TABLE_1, Job, JobList, Trace, input_jobs
 
 MAX_TASKS = 500_000
 MAX_SHUFFLE_FILES = 4_000_000
@@ -25,6 +26,11 @@ class Arrival(NamedTuple):
     maps: int
     reduces: int
     settings: Job | Trace
+    input_jobs: tuple[int, ...] = ()
+
+    @property
+    def rounds(self) -> int:
+        return self.settings.rounds if isinstance(self.settings, Job) else 1
 
 
 def arrivals(experiment: Experiment) -> list[Arrival]:
@@ -37,14 +43,23 @@ def arrivals(experiment: Experiment) -> list[Arrival]:
             else _swim(experiment, workload)
         )
     elif isinstance(workload, JobList):
-        found = [
-            Arrival(n, job.at, job.maps, job.reduces, job) for n, job in enumerate(workload.jobs)
-        ]
+        found = _listed(workload)
     else:
         found = [Arrival(0, 0.0, workload.maps, workload.reduces, workload)]
     _require_within_limits(experiment, found)
     first = min(each.at for each in found)
     return sorted((each._replace(at=each.at - first) for each in found), key=lambda each: each.at)
+
+
+def _listed(workload: JobList) -> list[Arrival]:
+    """No job is due before those whose output it reads."""
+    graph, at = input_jobs(workload), [job.at for job in workload.jobs]
+    for number in in_order(graph):
+        at[number] = max(at[each] for each in (number, *graph[number]))
+    return [
+        Arrival(n, at[n], job.maps, job.reduces, job, tuple(graph[n]))
+        for n, job in enumerate(workload.jobs)
+    ]
 
 
 def arrival_rate(experiment: Experiment, stream: list[Arrival]) -> float:
@@ -110,13 +125,14 @@ def _swim(experiment: Experiment, trace: Trace) -> list[Arrival]:
 
 def _require_within_limits(experiment: Experiment, found: list[Arrival]) -> None:
     replicas, tasks, phases, files = experiment.boinc.replicas, 0, 0, 0
-    for _, _, maps, reduces, settings in found:
+    for each in found:
+        maps, reduces, settings = each.maps, each.reduces, each.settings
         model = settings.model
-        tasks += (count := maps * replicas.map + reduces * replicas.reduce)
+        tasks += (count := each.rounds * (maps * replicas.map + reduces * replicas.reduce))
         phases += count * (max(len(model.map), len(model.reduce or ())) if model else 1)
         if isinstance(settings, Job):  # a trace moves no data
-            files += maps * reduces * replicas.reduce
-    fix = "Use fewer jobs, maps, reduces or replicas."
+            files += each.rounds * maps * reduces * replicas.reduce
+    fix = "Use fewer jobs, rounds, maps, reduces or replicas."
     if isinstance(experiment.workload, Trace):
         fix = "Lower `workload.cap`, `workload.scale` or `workload.repeat`, or use fewer replicas."
     for count, limit, noun in (

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -11,13 +12,13 @@ from typing import Any, Literal
 from ruamel.yaml import YAML
 
 from testbed import bundled
-from testbed.boinc.disk import Disk
-from testbed.boinc.plans import JobPlan
 from testbed.errors import JobCrashed
 from testbed.experiment.model import Cost
 from testbed.experiment.workload import Job
 from testbed.mapreduce.limits import OUT_OF_TIME
-from testbed.mapreduce.program import run_program, stderr_of
+from testbed.mapreduce.program import build_program, run_program, stderr_of
+from testbed.workload.real_jobs import RealJob
+from testbed.workload.reference import run_sequentially
 
 Source = Literal["given", "bundled", "guessed"]
 
@@ -41,11 +42,11 @@ def _bundled_costs() -> Any:
     return YAML(typ="safe").load(bundled.ROOT / "workloads" / "costs.yaml")
 
 
-def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
-    """Time the start of the job's largest split through map, and what that gives through reduce."""
-    programs = {stage.kind: disk.path(stage.program) for stage in plan.stages}
+def measure_cost(jobs: Mapping[int, RealJob], number: int) -> Cost:
+    """Time the start of the job's input through map, and what that gives through reduce."""
+    programs = first_programs(jobs[number])
     for size in _SAMPLE_BYTES:
-        sample = [sample_of(plan, disk, size)]
+        sample = [sample_of(jobs, number, size)]
         if (
             len(sample[0]) < size
             or time_program(programs["map"], sample, False)[0] > _ENOUGH_SECONDS
@@ -62,13 +63,36 @@ def measure_cost(plan: JobPlan, disk: Disk) -> Cost:
     return Cost.model_construct(None, **{key: float(f"{value:.3g}") for key, value in cost.items()})
 
 
-def sample_of(plan: JobPlan, disk: Disk, size: int) -> bytes:
-    """Whole lines from the start of the job's largest split."""
-    with disk.path(max(plan.splits, key=lambda file: file.size)).open("rb") as file:
-        return file.read(size) + file.readline()
+def first_programs(job: RealJob, time_limit: float | None = None) -> dict[str, bytes]:
+    """Those of its first step, unpaced, by stage."""
+    settings, reduces = job.settings, job.reduces(0)
+    package = job.package(0, own_input=job.text is not None)
+    package = package._replace(time_limit=time_limit or package.time_limit)
+    options = {"map": {"partitions": reduces, "combine": settings.combine}, "reduce": {}}
+    stages = ("map", "reduce") if reduces else ("map",)
+    return {
+        s: build_program(package, s, 0, None, memory=settings.memory, **options[s]) for s in stages
+    }
 
 
-def _time(program: Path, inputs: list[bytes], strict: bool = True) -> tuple[float, list[bytes]]:
+def sample_of(jobs: Mapping[int, RealJob], number: int, size: int) -> bytes:
+    """Whole lines from the start of a job's input, and no more than about a split."""
+    if text := jobs[number].text:
+        with text.open("rb") as file:
+            return (
+                file.read(min(size, text.stat().st_size // jobs[number].settings.maps))
+                + file.readline()
+            )
+    with TemporaryDirectory() as folder:
+        job = jobs[earlier := jobs[number].input_jobs[0]]
+        (given := Path(folder, "in")).write_bytes(sample_of(jobs, earlier, size))
+        (empty := Path(folder, "empty")).touch()
+        inputs = [given, *[empty] * len(job.input_jobs[1:])]
+        with run_sequentially(job, inputs, Path(folder, "run"), rounds=1).output.open("rb") as file:
+            return file.read(size) + file.readline()
+
+
+def _time(program: bytes, inputs: list[bytes], strict: bool = True) -> tuple[float, list[bytes]]:
     times: list[float] = []
     while len(times) < _REPEATS and sum(times) < _REPEAT_BELOW_SECONDS:
         seconds, outputs = time_program(program, inputs, strict, throttled=True)
@@ -77,7 +101,7 @@ def _time(program: Path, inputs: list[bytes], strict: bool = True) -> tuple[floa
 
 
 def time_program(
-    program: Path, inputs: list[bytes], strict: bool, throttled: bool = False
+    program: bytes, inputs: list[bytes], strict: bool, throttled: bool = False
 ) -> tuple[float, list[bytes]]:
     """Gives its CPU time and its outputs.
 
@@ -85,10 +109,11 @@ def time_program(
     """
     with TemporaryDirectory() as name:
         folder = Path(name)
+        (folder / "program").write_bytes(program)
         for number, data in enumerate(inputs):
             (folder / f"in_{number}").write_bytes(data)
         before = children_seconds()
-        if (status := run_program(program, folder, throttled)) and (
+        if (status := run_program(folder / "program", folder, throttled=throttled)) and (
             strict or status == OUT_OF_TIME
         ):
             raise JobCrashed(stderr_of(folder))

@@ -4,12 +4,14 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
+from typing import NamedTuple
 
 from testbed import bundled
-from testbed.errors import BadInput
+from testbed.errors import BadInput, suggest
 from testbed.experiment.scheduler import Scheduler, is_file
 from testbed.experiment.streaming import Commands
 from testbed.experiment.workload import Job
+from testbed.mapreduce.job import PARTITION_PARAMETERS
 from testbed.mapreduce.program import Package
 from testbed.scheduling.loader import make_policy
 from testbed.scheduling.surroundings import is_ours_or_pythons
@@ -28,6 +30,33 @@ def pack(job: Job) -> tuple[Package, dict[str, Path]]:
     sources = _sources(modules, job.files, "workload.files", "Give large data as `input`.")
     files = {name: _read(path) for name, path in sources.items()}
     return Package(entry, files, job.parameters, job.time_limit, job.memory_limit), sources
+
+
+class Step(NamedTuple):
+    """A map stage and perhaps a reduce stage. Each step of a job reads the output of the last."""
+
+    package: Package
+    has_reducer: bool
+
+
+def steps_of(job: Job) -> list[Step]:
+    package = pack(job)[0]._replace(feedback=job.feedback)
+    if job.feedback and job.feedback not in package.files:
+        fix = suggest(job.feedback, package.files)
+        raise BadInput(f"workload.feedback: '{job.feedback}' is not among the job's `files`. {fix}")
+    if job.partition == "range" and parameters_of(package, "partition") == PARTITION_PARAMETERS:
+        raise BadInput(f"workload.partition: {job.label} has a `partition` of its own. Remove one.")
+    return [Step(package, job.reduces > 0)]
+
+
+def parameters_of(package: Package, function: str) -> tuple[str, ...] | None:
+    """Those of a function that a Python job plainly defines."""
+    if not isinstance(package.entry, str):
+        return None
+    for node in reversed(ast.parse(package.files[package.entry]).body):
+        if isinstance(node, ast.FunctionDef) and node.name == function and not node.decorator_list:
+            return tuple(each.arg for each in (*node.args.posonlyargs, *node.args.args))
+    return None
 
 
 def policy_files(scheduler: Scheduler) -> dict[str, Path]:

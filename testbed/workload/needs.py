@@ -24,9 +24,9 @@ def memory_needed(experiment: Experiment, staged: Staged) -> int:
     nodes, replicas = experiment.topology.clients, experiment.boinc.replicas
     tasks, held = 0, 0
     for plan in staged.plans:
-        tasks += max(plan.unit_count(stage) * count for stage, count in replicas)
+        tasks += max(len(stage.works) * getattr(replicas, stage.kind, 1) for stage in plan.stages)
         if plan.id in staged.real:
-            size = sum(file.size for file in plan.splits)
+            size = sum(file.size for file in plan.splits) or plan.memory
             held = max(held, min(plan.memory, _HELD_FOR_EACH_BYTE * size))
     at_once = min(tasks, sum(node.slots for node in nodes))
     return _RUN_BYTES + _NODE_BYTES * (len(nodes) + 1) + at_once * (_TASK_BYTES + held)

@@ -1,33 +1,29 @@
 """Plans each job of a workload, and puts its files on the server's disk."""
 
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
-from random import Random
-from typing import NamedTuple
 
 from testbed import bundled
 from testbed.boinc.disk import Disk
-from testbed.boinc.messages import CpuLoad, File
-from testbed.boinc.plans import JobPlan, ServerConfig, Shuffle, Stage, Work
+from testbed.boinc.messages import File
+from testbed.boinc.plans import JobPlan, ServerConfig, Stage, Work
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.task_times import TaskTimes
-from testbed.experiment.workload import TABLE_1, Generated, Job, Trace
+from testbed.experiment.workload import TABLE_1, Generated, Job, Trace, job_name
+from testbed.mapreduce.context import Sources
 from testbed.mapreduce.program import Package, build_modelled_program, build_program
 from testbed.mapreduce.splits import generate_text, join, split
 from testbed.workload.arrivals import Arrival, arrival_rate, arrivals
 from testbed.workload.costs import cost_of
-from testbed.workload.job_package import copy_policy, pack, policy_files
+from testbed.workload.job_package import copy_policy, pack, policy_files, steps_of
+from testbed.workload.modelled_jobs import modelled_stages
+from testbed.workload.real_jobs import RealJob, pieces_for, real_stages
 from testbed.workload.triggers import faults_that_never_fire
-
-
-class RealJob(NamedTuple):
-    settings: Job
-    package: Package
-    text: Path  # all its input, as plain text
 
 
 @dataclass
@@ -40,17 +36,21 @@ class Staged:
     policy_source: Path | None = None
 
     @property
+    def length_is_a_guess(self) -> bool:
+        return bool(self.real.keys() - self.paced) or any(plan.until for plan in self.plans)
+
+    @property
     def config(self) -> ServerConfig:
         return ServerConfig(self.plans, self.arrival_rate, self.policy_source)
 
 
 def stage(experiment: Experiment, folder: Path, *, emulated: bool) -> Staged:
     """Only on containers are tasks paced, and does a modelled job's input have bytes."""
-    stager = _Stager(experiment, Disk(folder), emulated)
+    stager = _Stager(experiment, stream := arrivals(experiment), Disk(folder), emulated)
     stager.staged.policy_source = copy_policy(experiment.scheduler, folder / "policy")
     for file in policy_files(experiment.scheduler).values():
         stager.staged.hashes[str(file)] = _sha256(file)
-    for arrival in (stream := arrivals(experiment)):
+    for arrival in stream:
         stager.add(arrival)
     _require_output_to_falsify(experiment, stager.staged.plans)
     for fault, problem in faults_that_never_fire(experiment, stager.staged.plans):
@@ -70,11 +70,14 @@ def _require_output_to_falsify(experiment: Experiment, plans: list[JobPlan]) -> 
 
 
 class _Stager:
-    def __init__(self, experiment: Experiment, disk: Disk, emulated: bool) -> None:
+    def __init__(
+        self, experiment: Experiment, stream: list[Arrival], disk: Disk, emulated: bool
+    ) -> None:
         self.staged = Staged()
         self._experiment = experiment
         self._disk = disk
         self._emulated = emulated
+        self._arrivals, self._pieces = {each.id: each for each in stream}, _output_pieces(stream)
         self._programs: dict[tuple[str, bytes], File] = {}
         self._modelled_program = cache(
             lambda stage, size, paced: self._program(stage, build_modelled_program(size, paced))
@@ -82,54 +85,71 @@ class _Stager:
 
     def add(self, arrival: Arrival) -> None:
         settings, startup = arrival.settings, 0.0
-        if isinstance(settings, Job) and settings.input:
-            stages = self._real(arrival.id, settings)
+        if isinstance(settings, Job) and settings.is_real:
+            stages = self._real(arrival, settings)
         else:
-            task_times = TaskTimes(settings)
-            inputs = self._filler(arrival, task_times.model.input)
-            random = self._experiment.random("lengths", arrival.id)
-            startup, stages = task_times.startup, []
-            for kind, works, outputs in model_stages(arrival, task_times, inputs, random):
-                program = self._modelled_program(kind, settings.app_size, self._is_paced(settings))
-                stages.append(_stage(kind, program, works, outputs))
+            times, paced = TaskTimes(settings), self._is_paced(settings)
+            splits, startup = self._filler(arrival, times.model.input), times.startup
+            stages = list(
+                modelled_stages(
+                    arrival,
+                    splits,
+                    self._pieces[arrival.id],
+                    lambda kind: self._modelled_program(kind, settings.app_size, paced),
+                    self._experiment.random("lengths", arrival.id),
+                )
+            )
         if settings.timing == "paced":
             self.staged.paced.add(arrival.id)
+        until = settings.until if isinstance(settings, Job) else None
         self.staged.plans.append(
-            JobPlan(arrival.id, arrival.at, tuple(stages), settings.memory, startup)
+            JobPlan(arrival.id, arrival.at, tuple(stages), settings.memory, startup, until)
         )
 
     def _is_paced(self, settings: Job | Trace) -> bool:
         return self._emulated and settings.timing == "paced"
 
-    def _real(self, number: int, job: Job) -> list[Stage]:
-        (package, shipped), folder = pack(job), self._disk.folder
+    def _real(self, arrival: Arrival, job: Job) -> list[Stage]:
         # A bundled job goes by its name, since its path is that of one installation.
         names_of = {path: name for name, path in bundled.JOBS.items()}
-        sources = {names_of.get(path, str(path)): path for path in shipped.values()}
+        shipped = {names_of.get(path, str(path)): path for path in pack(job)[1].values()}
+        self.staged.hashes |= {name: _sha256(path) for name, path in shipped.items()}
+        text: Path | None = None
+        splits: tuple[Work, ...] = ()
+        sources: Sources = [
+            (job_name(self._arrivals[n].settings, n), 0) for n in arrival.input_jobs
+        ]
+        if not sources:
+            text, sources = self._text(arrival.id, job)
+            splits = self._splits(text, _split_names(arrival.id, job.maps))
+        self.staged.real[arrival.id] = real = RealJob(
+            *(job, job_name(job, arrival.id), steps_of(job), sources, text),
+            *(arrival.input_jobs, self._pieces[arrival.id]),
+        )
+
+        def build(package: Package, stage: str, options: dict[str, int]) -> File:
+            kind = "reduce" if stage == "reduce" else "map"
+            cost = cost_of(job)[0].of_stage(kind) if self._is_paced(job) else None
+            return self._program(kind, build_program(package, stage, job.app_size, cost, **options))
+
+        return list(real_stages(real, splits, build))
+
+    def _text(self, number: int, job: Job) -> tuple[Path, Sources]:
         if isinstance(job.input, Generated):
-            text = folder / f"job{number}-generated.txt"
+            text = self._disk.folder / f"job{number}-generated.txt"
             generate_text(text, job.input.generate, self._experiment.random("input", number))
-            sources[text.name] = text
-        else:
-            inputs, text = list(map(Path, job.input or ())), folder / f"job{number}-joined.txt"
-            join(inputs, job.encoding, text)
-            sources |= {str(path): path for path in inputs}
-        names = _split_names(number, job.maps)
-        split([text], [folder / name for name in names])
-        self.staged.real[number] = RealJob(job, package, text)
-        self.staged.hashes |= {name: _sha256(path) for name, path in sources.items()}
+            self.staged.hashes[text.name] = _sha256(text)
+            return text, [("generated.txt", job.input.generate)]
+        inputs = list(map(Path, job.input)) if isinstance(job.input, tuple) else []
+        sources = join(inputs, job.encoding, text := self._disk.folder / f"job{number}-joined.txt")
+        self.staged.hashes |= {str(path): _sha256(path) for path in inputs}
+        return text, sources
 
-        def program(stage: str, **options: int) -> File:
-            cost = cost_of(job)[0].of_stage(stage) if self._is_paced(job) else None
-            data = build_program(package, stage, job.app_size, cost, memory=job.memory, **options)
-            return self._program(stage, data)
-
-        mapper = program("map", partitions=job.reduces, combine=job.combine)
-        splits = tuple(Work(self._disk.file(name)) for name in names)
-        stages = [_stage("map", mapper, splits, max(1, job.reduces))]
-        if job.reduces:
-            stages.append(_stage("reduce", program("reduce"), (Work(),) * job.reduces, 1))
-        return stages
+    def _splits(self, text: Path, names: list[str]) -> tuple[Work, ...]:
+        split([text], [self._disk.folder / name for name in names])
+        files = list(map(self._disk.file, names))
+        offsets = accumulate((file.size for file in files), initial=0)
+        return tuple(Work(file, None, offset) for file, offset in zip(files, offsets, strict=False))
 
     def _filler(self, arrival: Arrival, size: int) -> list[File | None]:
         if not size:
@@ -148,10 +168,17 @@ class _Stager:
         return self._programs[key]
 
 
-def _stage(kind: str, program: File, works: tuple[Work, ...], output_count: int) -> Stage:
-    """An experiment's job has at most one stage of each kind, so the kind serves as its id."""
-    inputs = (Shuffle("map"),) if kind == "reduce" else ()
-    return Stage(kind, kind, program, works, output_count, inputs)
+def _output_pieces(stream: list[Arrival]) -> dict[int, int]:
+    """By job, the files into which each part of its output is cut for the maps that read it."""
+    parts = {job.id: job.reduces or job.maps for job in stream}
+    pieces = defaultdict[int, int](lambda: 1)
+    for job in stream:
+        reads_itself = job.rounds > 1 and not getattr(job.settings, "feedback", None)
+        for writers in job.input_jobs, (job.id,) if reads_itself else ():
+            for writer in writers:
+                needed = pieces_for(job.maps, sum(parts[each] for each in writers))
+                pieces[writer] = max(pieces[writer], needed)
+    return pieces
 
 
 def _split_names(job: int, maps: int) -> list[str]:
@@ -161,31 +188,3 @@ def _split_names(job: int, maps: int) -> list[str]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def model_stages(
-    arrival: Arrival, task_times: TaskTimes, inputs: list[File | None], random: Random
-) -> Iterator[tuple[str, tuple[Work, ...], int]]:
-    """Each stage's kind, its units' work, and how many files a unit writes."""
-    model, maps, reduces = task_times.model, arrival.maps, arrival.reduces
-    # For each stage: units, files from each, and bytes from all.
-    layout = {
-        "setup": (1, 0, 0),
-        "map": (maps, reduces, model.map_output) if reduces else (maps, 1, model.output),
-        "reduce": (reduces, 1, model.output),
-        "cleanup": (1, 0, 0),
-    }
-    for stage, phases in task_times.phases.items():
-        units, files, volume = layout[stage]
-        size = volume // (units * files) if units and volume else 0
-        works = []
-        for position in range(units):
-            length = 1 + random.uniform(-model.spread, model.spread)
-            load = CpuLoad(
-                tuple((seconds * length, busy) for seconds, busy in phases),
-                size,
-                f"{stage}{position}",
-            )
-            works.append(Work(inputs[position] if stage == "map" else None, load))
-        if works:
-            yield stage, tuple(works), files if size else 0

@@ -2,16 +2,22 @@
 
 import subprocess
 import sys
+from collections.abc import Mapping
 from statistics import median
 from typing import NamedTuple
 
-from testbed.boinc.disk import Disk
-from testbed.boinc.plans import JobPlan
 from testbed.errors import JobCrashed
 from testbed.experiment.model import Cost
-from testbed.mapreduce.program import TASK_ENVIRONMENT, build_program
-from testbed.workload.costs import children_seconds, cost_of, sample_of, time_program
+from testbed.mapreduce.program import TASK_ENVIRONMENT
+from testbed.workload.costs import (
+    children_seconds,
+    cost_of,
+    first_programs,
+    sample_of,
+    time_program,
+)
 from testbed.workload.plan import Staged
+from testbed.workload.real_jobs import RealJob
 
 _SAMPLE_SECONDS, _MOST_BYTES = 0.5, 2_000_000  # a trial task's input is cut to both
 _TIME_LIMIT_SECONDS = 10
@@ -23,15 +29,15 @@ class Trial(NamedTuple):
     output: float  # the size of the job's output, for each byte of input
 
 
-def try_jobs(staged: Staged, disk: Disk) -> dict[int, Trial]:
+def try_jobs(staged: Staged) -> dict[int, Trial]:
     """By the id of each real job. Those with the same programs share one trial."""
     by_programs: dict[object, Trial | None] = {}
     trials = {}
     for plan in (plan for plan in staged.plans if plan.id in staged.real):
         programs = tuple(stage.program for stage in plan.stages)
         if plan.id in staged.paced and programs not in by_programs:
-            by_programs[programs] = _try(staged, plan, disk)
-        files = max(1, staged.real[plan.id].settings.reduces)
+            by_programs[programs] = _try(staged.real, plan.id)
+        files = max(1, staged.real[plan.id].reduces(0))
         trials[plan.id] = by_programs.get(programs) or Trial(0, (1 / files,) * files, 0)
     return trials
 
@@ -48,28 +54,26 @@ def start_seconds() -> float:
     return median(once() for _ in range(5))
 
 
-def _try(staged: Staged, plan: JobPlan, disk: Disk) -> Trial | None:
-    job, program = staged.real[plan.id].settings, disk.folder / "trial-program"
-    package = staged.real[plan.id].package._replace(time_limit=_TIME_LIMIT_SECONDS)
-    cost, slowness = cost_of(job)[0], []
+def _try(jobs: Mapping[int, RealJob], number: int) -> Trial | None:
+    job, programs = jobs[number].settings, first_programs(jobs[number], _TIME_LIMIT_SECONDS)
+    cost, reduces, slowness = cost_of(job)[0], jobs[number].reduces(0), []
 
-    def run(stage: str, inputs: list[bytes], **options: int) -> list[bytes]:
-        program.write_bytes(build_program(package, stage, 0, None, memory=job.memory, **options))
-        seconds, outputs = time_program(program, inputs, strict=True)
+    def run(stage: str, inputs: list[bytes]) -> list[bytes]:
+        seconds, outputs = time_program(programs[stage], inputs, strict=True)
         slowness.append(seconds / max(1e-6, cost.seconds(stage, sum(map(len, inputs)))))
         return outputs
 
-    sample = sample_of(plan, disk, _sample_size(cost, "map"))
     try:
-        mapped = output = run("map", [sample], partitions=job.reduces, combine=job.combine)
-        if job.reduces:
+        sample = sample_of(jobs, number, _sample_size(cost, "map"))
+        mapped = output = run("map", [sample])
+        if reduces:
             largest = max(mapped, key=len)
             copies = min(job.maps, 1 + _sample_size(cost, "reduce") // max(1, len(largest)))
-            output = run("reduce", [largest] * copies) * job.reduces
+            output = run("reduce", [largest] * copies) * reduces
     except JobCrashed:  # the run itself will say why
         return None
     size = max(1, len(sample))
-    reduced = sum(map(len, output)) / size / (job.maps if job.reduces else 1)
+    reduced = sum(map(len, output)) / size / (job.maps if reduces else 1)
     return Trial(max(slowness), tuple(len(each) / size for each in mapped), reduced)
 
 

@@ -26,6 +26,8 @@ def _why_never(when: When, experiment: Experiment, plans: list[JobPlan]) -> str 
         return f"no job has a {kind} stage."
     if when.event in ("map_lost", "map_recomputed") and experiment.boinc.transfers != "peers-only":
         return "a map is lost only under `transfers: peers-only`."
+    if when.event == "round_began" and all(plan.stages[-1].round == 1 for plan in plans):
+        return "no job has `iterations`."
     if when.unit is None:
         return None
     if not has_unit(when.event):
@@ -33,8 +35,8 @@ def _why_never(when: When, experiment: Experiment, plans: list[JobPlan]) -> str 
     if not (parts := _UNIT.fullmatch(when.unit)):
         return f"'{when.unit}' is not a unit's name. Write one like map3 or job2-reduce0."
     job = int(parts[1] or 0)
-    stage = plans[job].stage_by_id.get(parts[2]) if job < len(plans) else None
-    if not stage or (int(parts[3]) >= len(stage.works) and not stage.input_jobs):
+    stage = next((plan.stage_by_id.get(parts[2]) for plan in plans if plan.id == job), None)
+    if not stage or int(parts[3]) >= len(stage.works):
         return f"there is no unit {when.unit}. Jobs and units are numbered from 0."
     if kind in STAGE_KINDS and kind != stage.kind:
         return f"{when.unit} is not a {kind}."

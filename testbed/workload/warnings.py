@@ -10,8 +10,10 @@ from testbed.experiment.faults import Churn
 from testbed.experiment.topology import SERVER
 from testbed.experiment.workload import TABLE_1, Trace
 from testbed.faults.availability import chance_to_stay_up
+from testbed.mapreduce.job import PARTITION_PARAMETERS
 from testbed.words import listed
 from testbed.workload.costs import cost_of
+from testbed.workload.job_package import parameters_of
 from testbed.workload.plan import Staged
 from testbed.workload.triggers import faults_that_never_fire
 
@@ -39,6 +41,10 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
         yield f"a stopped node's tasks wait {deadline:g} s to be reissued. Lower `boinc.deadline`."
     if simulate and any(node.client == "stock" for node in experiment.topology.clients):
         yield "the twin runs stock clients as plain ones, without the real program's pauses."
+    for real in {real.settings.label: real for real in staged.real.values()}.values():
+        if parameters_of(real.steps[0].package, "partition") not in (None, PARTITION_PARAMETERS):
+            fix = "A partitioner is `partition(key, reduces)`."
+            yield f"{real.settings.label} has a `partition` that is not used to partition. {fix}"
     for job in {job.settings.label: job.settings for job in staged.real.values()}.values():
         if cost_of(job)[1] != "guessed":
             continue

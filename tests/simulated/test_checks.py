@@ -10,15 +10,15 @@ from testbed.events import Uploaded
 from testbed.results.tally import Tally
 from testbed.samples import Sample, SampleLog, Series, read_series
 from testbed.workload import RealJob
-from testbed.workload.job_package import pack
+from testbed.workload.job_package import steps_of
 
 
 def judge(tmp_path, job, text, output):
     (tmp_path / "input").write_text(text)
     (tmp_path / "part").write_text(output)
     settings = experiment().workload.model_copy(update={"job": str(job)})
-    real = RealJob(settings, pack(settings)[0], tmp_path / "input")
-    return files.output_is_right(real, [tmp_path / "part"]).passed
+    real = RealJob(settings, "job", steps_of(settings), [], tmp_path / "input")
+    return files.output_checks({0: real}, {0: [tmp_path / "part"]}, tmp_path)[0].passed
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ def test_tasks_that_outlast_their_nodes_are_named_before_the_run_and_during_it(t
 )
 def test_a_silence_is_reported_only_with_its_cause(tmp_path, sections, kinds):
     run = simulate(tmp_path, 4, **{"workload": job(10)} | sections)
-    assert [each["kind"] for each in run.events("run_stalled")] == kinds
+    assert [each["kind"] for each in run.events("warning")] == kinds
 
 
 def test_one_reduce_replica_does_not_lower_the_maps_quorum_without_a_word(tmp_path):

@@ -73,7 +73,7 @@ def test_a_hang_is_waited_for_once_and_leaves_no_process(tmp_path):
     ],
 )
 def test_the_sequential_run_is_held_to_the_same_rules(tmp_path, fault, words):
-    job = f"if os.path.exists('../program'): {fault}\n yield 'a', 1"  # which only it has there
+    job = f"if os.path.exists('../../program'): {fault}\n yield 'a', 1"  # which only it has there
     summary = failed(tmp_path, job, replicas=1, **LIMITS)
     (check,) = (each for each in summary["checks"] if not each["passed"])
     assert words in check["detail"] and "my words" in check["detail"]

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import testbed
-from testbed.boinc.disk import Disk
 from testbed.emulation.clock import Clock
 from testbed.emulation.fidelity.dilation import Needs, choose_pace
 from testbed.experiment.schema import LEAST_CORE_SHARE
@@ -62,7 +61,7 @@ def test_the_forecast_of_a_real_job_is_near_the_twins_result(tmp_path):
     workload = {"input": {"generate": "400kB"}, "maps": 4, "combine": False}
     loaded = experiment(nodes, workload=workload)
     staged = stage(loaded, tmp_path, emulated=True)
-    expected = forecast(loaded, staged, try_jobs(staged, Disk(tmp_path)))
+    expected = forecast(loaded, staged, try_jobs(staged))
     summary = testbed.run(loaded, simulate=True, out=tmp_path / "run").summary
     assert expected.seconds == pytest.approx(summary["turnaround_seconds"], rel=0.2)  # skew apart
     assert (summary["dilation"], summary["wall_seconds"]) == (1, None)

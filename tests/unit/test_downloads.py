@@ -41,7 +41,13 @@ class Sources:
         inputs = tuple(Input(File(f"f{n}", 1, f"hash{n}"), peers) for n in range(files))
         task = Task("t", "u", 0, "reduce", File("app", 1, ""), inputs, 1, 0, 0)
         fetch = Fetch(
-            "me", task, experiment(boinc=boinc).boinc, Hosting("me", 1, self, None), self, Random(1)
+            "me",
+            task,
+            experiment(boinc=boinc).boinc,
+            Hosting("me", 1, self, None),
+            None,
+            self,
+            Random(1),
         )
         asyncio.run(fetch.inputs())
         return self.tried

@@ -12,6 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from testbed.errors import BadInput
+from testbed.mapreduce.context import TaskContext
 from testbed.mapreduce.job import PythonJob
 from testbed.mapreduce.program import Package, build_program, run_program, stderr_of
 from testbed.mapreduce.shuffle import partition
@@ -47,11 +48,12 @@ def map_reduce(job, texts, maps=3, reduces=2, memory=10**6, combine=False):
         mappers = [folder_with(root, f"map{number}") for number in range(maps)]
         split(write_inputs(root, texts), [folder / "in_0" for folder in mappers])
         for folder in mappers:
-            run_map(job, folder, partitions=reduces, memory=memory, combine=combine)
+            run_map(job, TaskContext(folder), partitions=reduces, memory=memory, combine=combine)
         parts = []
         for number in range(reduces):
             inputs = [(folder / f"out_{number}").read_bytes() for folder in mappers]
-            run_reduce(job, folder := folder_with(root, f"reduce{number}", *inputs), memory=memory)
+            folder = folder_with(root, f"reduce{number}", *inputs)
+            run_reduce(job, TaskContext(folder), memory=memory)
             parts.append((folder / "out_0").read_bytes().decode())
         return parts
 

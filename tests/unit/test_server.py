@@ -161,7 +161,7 @@ async def test_a_new_server_carries_on_from_the_database(tmp_path):
 
 
 def reader_of(job):
-    stage = Stage("map-again", "map", File("map", 1, ""), (Work(),), 1, (JobOutput(job),))
+    stage = Stage("map-again", "map", File("map", 1, ""), (Work(), Work()), 1, (JobOutput(job),))
     return JobPlan(1, 0, (stage,), memory=1000)
 
 
@@ -182,13 +182,13 @@ async def test_a_job_that_waits_for_anothers_output_survives_a_restart(tmp_path)
 
 
 @in_a_loop
-async def test_a_job_fails_when_the_one_whose_output_it_reads_does():
+async def test_a_job_is_not_started_when_the_one_whose_output_it_reads_fails():
     project = await Project(max_errors=0).start()
     project.server.submit(reader_of(0))
     (task,) = (await project.ask("a")).tasks
     await project.ask("a", wanted=0, reports=(Report(task.name, error="no"),))
     await project.running
-    assert "reads the output of job 0" in matching(project.events, "job_failed", job=1)[0]["cause"]
+    assert "job 0 did not succeed" in matching(project.events, "job_skipped", job=1)[0]["cause"]
 
 
 @pytest.mark.parametrize("written", range(7))

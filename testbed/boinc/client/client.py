@@ -10,6 +10,7 @@ from contextlib import suppress
 from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.downloads import Fetch
 from testbed.boinc.client.hosting import Hosting
+from testbed.boinc.client.sticky import StickyFiles
 from testbed.boinc.messages import File, HostInfo, Report, Task, WorkReply, WorkRequest
 from testbed.boinc.world import ClientWorld, Refused
 from testbed.events import ComputeFinished, ComputeStarted, Uploaded
@@ -33,8 +34,7 @@ class Client:
         self._hosting = Hosting(node.name, settings.hosting_timeout, world, self._group)
         self._free_slots = list(range(node.slots))
         self._slots = asyncio.Semaphore(node.slots)
-        self._programs, self._reports = world.saved.programs, world.saved.reports
-        self._fetching_program = asyncio.Lock()
+        self._sticky, self._reports = StickyFiles(world), world.saved.reports
         self._held: dict[str, tuple[Task, asyncio.Task[None]]] = {}
         self._started: set[str] = set()
         self._idle: asyncio.Timeout | None = None
@@ -109,13 +109,15 @@ class Client:
     async def _work(self, task: Task) -> None:
         try:
             fetch = Fetch(
-                self._host.name, task, self._settings, self._hosting, self._world, self._random
+                self._host.name,
+                task,
+                self._settings,
+                self._hosting,
+                self._sticky,
+                self._world,
+                self._random,
             )
-            async with self._fetching_program:
-                if task.program not in self._programs:
-                    await fetch.program()
-                    self._programs.add(task.program)
-                    self._world.save()
+            await fetch.program()
             missing = await fetch.inputs()
             report = Report(task.name, missing=missing) if missing else await self._compute(task)
             if report.outputs:
@@ -124,7 +126,7 @@ class Client:
             report = Report(task.name, error=str(refusal))
         finally:
             # A reduce's input may be the very file that this node serves to others.
-            inputs = (each.file for each in task.inputs)
+            inputs = (each.file for each in task.inputs if not each.sticky)
             self._world.discard(f for f in inputs if self._hosting.find(task.job, f.md5) != f)
         self._finish(report)
 
@@ -145,7 +147,7 @@ class Client:
             began, size = round(self._world.now(), 6), sum([file.size for file in outputs])
             await persistently(lambda: self._world.upload(outputs), self._random)
             self._world.record(Uploaded(self._host.name, task.name, size, began))
-        if self._uses_peers and task.stage == "map":
+        if self._uses_peers and task.serves:
             self._hosting.offer(task.job, outputs, only_copy=not task.uploads)
         else:
             self._world.discard(outputs)

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Iterator
+from functools import partial
 from random import Random
 
 from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.hosting import Hosting
+from testbed.boinc.client.sticky import StickyFiles
 from testbed.boinc.messages import File, Input, Peer, Task
 from testbed.boinc.world import ClientWorld, Refused, Unreachable
 from testbed.events import Downloaded, DownloadFailed, FellBack
@@ -22,13 +24,14 @@ class Fetch:
         task: Task,
         settings: Boinc,
         hosting: Hosting,
+        sticky: StickyFiles,
         world: ClientWorld,
         random: Random,
     ) -> None:
         self._node = node
         self._task = task
         self._settings = settings
-        self._hosting = hosting
+        self._hosting, self._sticky = hosting, sticky
         self._world = world
         self._random = random
         self._peer_failures = 0
@@ -36,7 +39,9 @@ class Fetch:
         self._missing: list[Input] = []
 
     async def program(self) -> None:
-        await self._from_server(self._task.program)
+        await self._sticky.require(
+            self._task.program, partial(self._from_server, self._task.program)
+        )
 
     async def inputs(self) -> tuple[Input, ...]:
         """Gives those that could not be had, which happens only if the server has no copy."""
@@ -55,17 +60,23 @@ class Fetch:
 
     async def _lane(self, queue: Iterator[Input]) -> None:
         for wanted in queue:
-            if own := self._hosting.find(self._task.job, wanted.file.md5):
-                self._world.copy(own, wanted.file)
-                self._downloaded(wanted.file, self._node, self._world.now())
-            elif await self._from_mappers(wanted):
-                continue
-            elif not wanted.on_server:
-                self._missing.append(wanted)
+            if wanted.sticky:
+                arrived = await self._sticky.require(wanted.file, partial(self._get, wanted))
             else:
-                if wanted.holders:
-                    self._world.record(FellBack(self._node, wanted.file.name))
-                await self._from_server(wanted.file)
+                arrived = await self._get(wanted)
+            if not arrived:
+                self._missing.append(wanted)
+
+    async def _get(self, wanted: Input) -> bool:
+        if own := self._hosting.find(self._task.job, wanted.file.md5):
+            self._world.copy(own, wanted.file)
+            self._downloaded(wanted.file, self._node, self._world.now())
+            return True
+        if await self._from_mappers(wanted):
+            return True
+        if wanted.on_server and wanted.holders:
+            self._world.record(FellBack(self._node, wanted.file.name))
+        return wanted.on_server and await self._from_server(wanted.file)
 
     async def _from_mappers(self, wanted: Input) -> bool:
         for peer in wanted.holders:
@@ -83,8 +94,9 @@ class Fetch:
                     self._silent.add(peer)
         return False
 
-    async def _from_server(self, file: File) -> None:
+    async def _from_server(self, file: File) -> bool:
         await persistently(lambda: self._download(file, None), self._random)
+        return True
 
     async def _download(self, file: File, peer: Peer | None) -> None:
         source, began = peer.name if peer else SERVER, self._world.now()

@@ -1,7 +1,7 @@
 """Between the server and its policy: shows the policy its view, and carries out its actions."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from math import inf
 from typing import Literal, cast
 
@@ -81,7 +81,10 @@ class Dispatcher:
     def can_split(self, units: Sequence[Unit]) -> bool:
         return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
 
-    def holders(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
+    def holders(self, unit: Unit) -> Mapping[str, int]:
+        return self._ledger.bytes_held(cast(WorkUnit, unit))
+
+    def peers_for(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
         """Shuffled, so that no one mapper is asked first by every reducer."""
         peers = {copy.node: copy.holder for copy in source.holders() if copy.holder}
         nodes: list[NodeView] = [self.nodes[name] for name in peers]

@@ -5,47 +5,21 @@ events are written only once they are committed, so a killed server is never see
 """
 
 from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 
 from testbed import events
 from testbed.boinc.messages import File, Input, Peer, Report, Task, output_names
-from testbed.boinc.plans import JobPlan, Stage, Work
+from testbed.boinc.plans import JobPlan, Shuffle, Stage, Work
 from testbed.boinc.server.backlog import Backlog
+from testbed.boinc.server.jobs import Dependency, JobState
 from testbed.boinc.server.store import Store
 from testbed.boinc.server.workunit import Replica, Rules, Serial, State, WorkUnit
 from testbed.events import Event, Record
 from testbed.experiment import Experiment
+from testbed.mapreduce.counters import read_totals
 from testbed.scheduling.policy import HOUSEKEEPING
-
-
-@dataclass(eq=False)
-class JobState:
-    plan: JobPlan
-    submitted: float
-    stages: dict[str, list[WorkUnit]] = field(default_factory=dict)  # those begun so far, by id
-    undecided: int = 0  # units of the current stage
-    ended: bool = False
-
-    @property
-    def next_stage(self) -> Stage | None:
-        return next((stage for stage in self.plan.stages if stage.id not in self.stages), None)
-
-    @property
-    def succeeded(self) -> bool:
-        return self.next_stage is None and not self.undecided
-
-    def units(self) -> list[WorkUnit]:
-        originals = [unit for units in self.stages.values() for unit in units]
-        return originals + [repeat for unit in originals for repeat in unit.repeats]
-
-    def accepted(self, stage_id: str) -> list[tuple[File, ...]]:
-        """The canonical outputs of each unit of a stage that is complete."""
-        return [unit.canonical.outputs for unit in self.stages[stage_id] if unit.canonical]
-
-    def output(self) -> list[File]:
-        return [file for files in self.accepted(self.plan.output_stage.id) for file in files]
 
 
 class Ledger:
@@ -64,6 +38,7 @@ class Ledger:
         self._uncommitted: list[Event] = []
         self._record = self._uncommitted.append
         self._next_serial = 0
+        self._keepers: defaultdict[File, dict[str, None]] = defaultdict(dict)  # of sticky files
         self._nodes = nodes = experiment.topology.clients
         self._candidates = cache(lambda memory: sum(node.fits(memory) for node in nodes))
         self._restore()
@@ -95,57 +70,75 @@ class Ledger:
         return all(job in self.jobs and self.jobs[job].ended for job in plan.input_jobs)
 
     def submit(self, plan: JobPlan, now: float) -> None:
-        job = self.jobs[plan.id] = JobState(plan, now)
+        job = self.jobs[plan.id] = JobState(plan, now, self.jobs)
         self._store.save_job(plan.id, now, ended=False)
         if failed := [number for number in plan.input_jobs if not self.jobs[number].succeeded]:
-            self._record(events.JobSubmitted(plan.id, maps=0, reduces=0))
-            cause = f"Job {plan.id} reads the output of job {failed[0]}, which failed."
-            self._end(job, events.JobFailed(plan.id, cause))
+            cause = f"Job {plan.id} was not started, because job {failed[0]} did not succeed."
+            self._end(job, events.JobSkipped(plan.id, cause))
             return
         maps, reduces = (
-            sum(len(self._works(stage)) for stage in plan.stages if stage.kind == kind)
+            max((len(stage.works) for stage in plan.stages if stage.kind == kind), default=0)
             for kind in ("map", "reduce")
         )
         self._record(events.JobSubmitted(plan.id, maps, reduces))
         self._advance(job)
 
     def send(self, unit: WorkUnit, node: str, address: str | None, now: float) -> Replica:
-        serves = unit.stage == "map" and self._settings.transfers != "server"
-        holder = Peer(node, address) if address and serves else None
+        holder = Peer(node, address) if address and self._is_served(unit) else None
         replica = unit.send(node, now + self._settings.deadline, holder, now)
         self.replicas[replica.name] = replica
         self._changed(replica)
         return replica
 
     def describe(
-        self, replica: Replica, holders: Callable[[WorkUnit, File], tuple[Peer, ...]]
+        self, replica: Replica, peers: Callable[[WorkUnit, File], tuple[Peer, ...]]
     ) -> Task:
         """The task as it is sent. Holders are listed now, to include the latest valid copies."""
         unit, job = replica.unit, self.jobs[replica.unit.job]
-        stage = unit.planned
-        inputs = [Input(unit.work.input)] if unit.work.input else []
-        on_server = self._settings.transfers != "peers-only"
+        stage, work = unit.planned, unit.work
+        inputs = [Input(work.input, sticky=stage.shares_input)] if work.input else []
         inputs += [
-            Input(file, holders(source, file), on_server) for source, file in self._sources(unit)
+            # Nodes stop serving a job's files when it ends.
+            Input(
+                file,
+                peers(writer, file) if writer.job == unit.job else (),
+                self.is_uploaded(writer),
+                sticky,
+            )
+            for writer, file, sticky in job.sources(unit)
         ]
         return Task(
             *(replica.name, unit.name, unit.job, unit.stage, stage.program, tuple(inputs)),
-            *(stage.output_count, job.plan.memory, replica.deadline, unit.work.load),
+            *(stage.output_count, job.plan.memory, replica.deadline, work.load),
             uploads=self.is_uploaded(unit),
+            serves=self._is_served(unit),
+            arguments="" if work.load else str(job.arguments(unit)),
         )
 
     def is_uploaded(self, unit: WorkUnit) -> bool:
-        is_shuffled = unit.planned.id in self.plans[unit.job].shuffled_stages
-        return not (is_shuffled and self._settings.transfers == "peers-only")
+        if self._settings.transfers != "peers-only":
+            return True
+        return unit.planned.id not in self.plans[unit.job].intermediate_stages
 
     def has_holders(self, unit: WorkUnit) -> bool:
-        return all(source.holders() for source, _ in self._sources(unit))
+        return all(writer.holders() for writer, _, _ in self._on_peers_only(unit))
+
+    def bytes_held(self, unit: WorkUnit) -> Counter[str]:
+        """How much of its input each node has, as far as the server knows."""
+        held = Counter[str]()
+        for file in self._sticky_inputs(unit):
+            held.update(dict.fromkeys(self._keepers[file], file.size))
+        for writer, file, sticky in self.jobs[unit.job].sources(unit):
+            nodes = {copy.node: None for copy in writer.holders() if writer.job == unit.job}
+            kept = self._keepers[file] if sticky else {}
+            held.update({node: file.size for node in nodes if node not in kept})
+        return held
 
     def lose(self, unit: WorkUnit, missing: Iterable[Input]) -> list[WorkUnit]:
-        """Forget the holders that failed a reduce. Gives a repeat of each map with none left."""
+        """Forget the holders that failed a task. Gives a repeat of each unit with none left."""
         repeats = []
         failed = {each.file.name: each.holders for each in missing}
-        for source, file in self._sources(unit):
+        for source, file, _ in self._on_peers_only(unit):
             for copy in source.holders() if file.name in failed else ():
                 if copy.holder in failed[file.name]:
                     copy.holder = None
@@ -167,7 +160,12 @@ class Ledger:
         whole = all(
             u.stage == "map" and not (u.replicas or u.decided or any(u.serial[1:])) for u in units
         )
-        return bool(units) and whole and self._span(units)[1] == units
+        return (
+            bool(units)
+            and whole
+            and not units[0].planned.reads_output
+            and self._span(units)[1] == units
+        )
 
     def replace(self, units: list[WorkUnit], works: list[Work]) -> None:
         """Put pieces in the place of some maps, so that the input keeps its order."""
@@ -205,6 +203,8 @@ class Ledger:
         """Gives the replicas that were found valid or invalid as a result."""
         unit, job = replica.unit, self.jobs[replica.unit.job]
         unit.accept(replica, report)
+        for file in self._sticky_inputs(unit) if report.outputs else ():
+            self._keepers[file][replica.node] = None
         self._changed(replica)
         if unit.abandoned:
             return []
@@ -220,20 +220,28 @@ class Ledger:
                 self._record(events.MapRecomputed(unit.job, unit.name, node, digest))
             else:
                 self._record(events.UnitValidated(unit.job, unit.name, unit.stage, node, digest))
+                if totals := read_totals(unit.canonical.counters):
+                    self._record(events.UnitCounted(unit.job, unit.name, totals))
                 job.undecided -= 1
-            if not job.undecided:
-                self._advance(job)
+                if not job.undecided:
+                    self._advance(job)
         return judged
 
-    def _sources(self, unit: WorkUnit) -> list[tuple[WorkUnit, File]]:
-        """Each unit whose outputs are shuffled to this one's stage, and its file for this one."""
-        job = self.jobs[unit.job]
+    def _is_served(self, unit: WorkUnit) -> bool:
+        is_read = unit.stage == "map" or unit.planned.id in self.plans[unit.job].intermediate_stages
+        return is_read and self._settings.transfers != "server"
+
+    def _on_peers_only(self, unit: WorkUnit) -> list[Dependency]:
         return [
-            (source, outputs[unit.position])
-            for stage_id in unit.planned.shuffled_stages
-            for source, outputs in zip(job.stages[stage_id], job.accepted(stage_id), strict=True)
-            if outputs
+            each for each in self.jobs[unit.job].sources(unit) if not self.is_uploaded(each.writer)
         ]
+
+    def _sticky_inputs(self, unit: WorkUnit) -> list[File]:
+        stage = unit.planned
+        own = [unit.work.input] if unit.work.input and stage.shares_input else []
+        if all(isinstance(each, Shuffle) for each in stage.inputs):
+            return own
+        return own + [each.file for each in self.jobs[unit.job].sources(unit) if each.sticky]
 
     def _repeat(self, lost: WorkUnit) -> list[WorkUnit]:
         """Gives the new unit, or none if the job has failed instead."""
@@ -260,27 +268,26 @@ class Ledger:
         """Create the next stage's units: the paper's dynamic creation of reduces."""
         plan = job.plan
         if (stage := job.next_stage) is None:
-            self._end(job, events.JobFinished(plan.id, [file.name for file in job.output()]))
+            if doubt := job.doubt_about_rounds():
+                self._record(events.RunWarning(f"until-{plan.id}", doubt))
+            outputs = [each.file.name for each in job.output()]
+            self._end(job, events.JobFinished(plan.id, outputs))
             return
+        if plan.stages[-1].round > 1 and (stage.round > job.round or not job.stages):
+            self._record(events.RoundBegan(plan.id, stage.round))
         rules = self._rules(plan, stage)
-        for position, work in enumerate(self._works(stage)):
+        for position, work in enumerate(stage.works):
             self._create(WorkUnit(Serial(self._next_serial), plan.id, stage, position, rules, work))
-
-    def _works(self, stage: Stage) -> Sequence[Work]:
-        if not stage.input_jobs:
-            return stage.works
-        files = [file for job in stage.input_jobs for file in self.jobs[job].output()]
-        return [stage.works[0]._replace(input=file) for file in files] or stage.works[:1]
 
     def _create(self, unit: WorkUnit) -> None:
         self._add(unit)
         self._store.save_unit(unit)
         if unit.original:
-            self._record(events.MapLost(unit.job, unit.name, unit.unsent))
+            self._record(events.MapLost(unit.job, unit.name, unit.unsent, unit.stage))
         else:
             self._record(events.UnitCreated(unit.job, unit.name, unit.stage, unit.unsent))
 
-    def _end(self, job: JobState, event: events.JobFinished | events.JobFailed) -> None:
+    def _end(self, job: JobState, event: Event) -> None:
         for unit in job.units():
             unit.abandoned = unit.canonical is None
             self.backlog.discard(unit)
@@ -330,7 +337,7 @@ class Ledger:
 
     def _restore(self) -> None:
         for number, submitted, ended in self._store.jobs():
-            self.jobs[number] = JobState(self.plans[number], submitted, ended=ended)
+            self.jobs[number] = JobState(self.plans[number], submitted, self.jobs, ended=ended)
         for unit in self._store.units(self.plans, self._rules):
             unit.abandoned = self.jobs[unit.job].ended and unit.canonical is None
             self._add(unit)

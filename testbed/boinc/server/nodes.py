@@ -29,7 +29,7 @@ class NodeRecord:
     random: Random
     wanted: int = 0
     tasks: dict[str, Replica] = field(default_factory=dict)  # sent and not yet reported
-    put_off: int = 0  # reduces that it gets again once their inputs are recomputed
+    put_off: int = 0  # tasks that it gets again once their inputs are recomputed
     is_away: bool = False  # it hung up, and has not called again
     jobs: tuple[int, ...] = ()  # those of which it has tasks or outputs
     open_request: tuple[WorkRequest, Future[WorkReply]] | None = None

@@ -1,6 +1,7 @@
 """The work of the pieces that some maps are cut into."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from testbed.boinc.messages import CpuLoad, File
 from testbed.boinc.plans import Work
@@ -16,9 +17,10 @@ def cut(works: Sequence[Work], names: list[str], startup: float, world: ServerWo
         files = [world.filler(name, sum(f.size for f in inputs) // len(names)) for name in names]
     elif inputs:
         files = world.cut(inputs, names)
+    offsets = accumulate((file.size if file else 0 for file in files), initial=works[0].offset)
     return [
-        Work(file, _piece(loads, len(names), startup, n) if loads else None)
-        for n, file in enumerate(files)
+        Work(file, _piece(loads, len(names), startup, n) if loads else None, offset)
+        for n, (file, offset) in enumerate(zip(files, offsets, strict=False))
     ]
 
 

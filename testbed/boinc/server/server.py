@@ -43,7 +43,7 @@ class Server:
         self._listeners: dict[int, dict[str, NodeRecord]] = {}  # who has worked on each job
         self._timers: dict[Replica | NodeRecord, asyncio.TimerHandle] = {}
         self._avoiding: dict[WorkUnit, asyncio.TimerHandle] = {}  # repeats of lost maps
-        self._put_off: dict[Replica, None] = {}  # reduces that wait for a lost map output
+        self._put_off: dict[Replica, None] = {}  # tasks that wait for a lost input
         self._own_tasks: asyncio.Queue[Replica] = asyncio.Queue()
         self._due: dict[int, JobPlan] = {}  # whose time has come; they may wait for their input
         self._unfinished = len(ledger.plans) - sum(job.ended for job in ledger.jobs.values())
@@ -211,7 +211,7 @@ class Server:
             report = Report(report.task, error="The reported outputs are not those uploaded.")
         self._dispatcher.judged(self._ledger.accept(replica, report))
 
-    def _lose(self, reduce: WorkUnit, missing: Sequence[Input]) -> None:
+    def _lose(self, reader: WorkUnit, missing: Sequence[Input]) -> None:
         """The nodes that a repeat prefers may all be gone, so it waits for them only a while."""
 
         def stop_avoiding(unit: WorkUnit) -> None:
@@ -226,7 +226,7 @@ class Server:
             deadline = self._experiment.boinc.deadline
             self._avoiding[unit] = self._loop.call_later(deadline, stop_avoiding, unit)
 
-        for repeat in self._ledger.lose(reduce, missing):
+        for repeat in self._ledger.lose(reader, missing):
             watch(repeat)
 
     def _uploaded(self, replica: Replica, report: Report) -> bool:
@@ -261,7 +261,7 @@ class Server:
         """Let the policy act, commit, and only then tell anyone."""
         if self._due:
             self._submit_due_jobs()
-        sent = self._resume_reduces()
+        sent = self._resume_put_off()
         sent += [] if self._ended.done() else self._dispatcher.decide()
         self._ledger.commit()
         to_answer = dict.fromkeys([*owed_a_reply, *map(self._node, sent)])
@@ -275,8 +275,8 @@ class Server:
         for node in to_answer:
             self._answer(node)
 
-    def _resume_reduces(self) -> list[Replica]:
-        """Send a reduce that was put off to its node again, once each input has a holder."""
+    def _resume_put_off(self) -> list[Replica]:
+        """Send a task that was put off to its node again, once each input has a holder."""
         resumed = []
         for replica in list(self._put_off):
             node = self._node(replica)
@@ -286,7 +286,7 @@ class Server:
                 self._ledger.renew(replica, self._now())
                 node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
                 resumed.append(replica)
-            else:  # a reduce that no longer needs it may have found another output lost
+            else:  # a task that no longer needs it may have found another output lost
                 self._lose(replica.unit, ())
                 continue
             del self._put_off[replica]
@@ -300,7 +300,7 @@ class Server:
         (request, reply), node.open_request = node.open_request, None
         self._dispatcher.changed(node)
         held = set(request.holding)
-        holders = self._dispatcher.holders if node.host.address else _no_holders
+        holders = self._dispatcher.peers_for if node.host.address else _no_holders
         tasks = [
             self._ledger.describe(replica, holders)
             for replica in node.tasks.values()

@@ -5,7 +5,7 @@ from collections import Counter
 
 from testbed.boinc.server.dispatcher import Dispatcher
 from testbed.boinc.server.workunit import Replica, State, WorkUnit
-from testbed.events import Record, RunStalled
+from testbed.events import Record, RunWarning
 from testbed.experiment import Experiment
 
 _PATIENCE_SECONDS = 60
@@ -49,7 +49,7 @@ class StallWatch:
         elif (kind := found[0]) not in self._told:
             self._told.add(kind)
             self._record(
-                RunStalled(kind, f"the server has had no result for {quiet:,.0f} s. {found[1]}")
+                RunWarning(kind, f"the server has had no result for {quiet:,.0f} s. {found[1]}")
             )
 
     def _why_no_result(self, tasks: list[Replica]) -> tuple[str, str] | None:

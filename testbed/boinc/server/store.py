@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS unit (
 );
 CREATE TABLE IF NOT EXISTS replica (
     name TEXT PRIMARY KEY, unit TEXT, node TEXT, sent REAL, deadline REAL, address TEXT,
-    state TEXT, outputs BLOB, error TEXT
+    state TEXT, outputs BLOB, error TEXT, counters TEXT
 );
 """
 
@@ -62,8 +62,8 @@ class Store:
             replica.deadline,
             address,
         )
-        outcome = replica.state.value, to_json(replica.outputs), replica.error
-        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?)", sent + outcome)
+        outcome = replica.state.value, to_json(replica.outputs), replica.error, replica.counters
+        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?,?)", sent + outcome)
 
     def close(self) -> None:
         self._database.close()
@@ -95,10 +95,12 @@ class Store:
             unit = WorkUnit(
                 Serial(*serial), job, stage, position, rules(plans[job], stage), _work(work)
             )
-            for name, _, node, *times, address, state, outputs, error in replicas.get(key, []):
+            for name, _, node, *times, address, state, outputs, error, counters in replicas.get(
+                key, []
+            ):
                 replica = unit.replicas[node] = Replica(name, unit, node, *times)
                 replica.holder = Peer(node, address) if address else None
-                replica.state, replica.error = State(state), error
+                replica.state, replica.error, replica.counters = State(state), error, counters
                 replica.outputs = tuple(File(*file) for file in from_json(outputs))
                 replica.digest = digest(replica.outputs)
             unit.canonical = unit.replicas.get(canonical)
@@ -128,5 +130,7 @@ class JournalledStore(Store):
 
 
 def _work(stored: bytes) -> Work:
-    file, load = from_json(stored)
-    return Work(file and File(*file), load and CpuLoad(tuple(map(tuple, load[0])), *load[1:]))
+    file, load, offset = from_json(stored)
+    return Work(
+        file and File(*file), load and CpuLoad(tuple(map(tuple, load[0])), *load[1:]), offset
+    )

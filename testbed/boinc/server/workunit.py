@@ -62,6 +62,7 @@ class Replica:
     outputs: tuple[File, ...] = ()
     error: str | None = None  # or what it printed, if it did not fail
     digest: str = ""  # of its outputs
+    counters: str = ""  # its line of totals
 
 
 @dataclass(slots=True, eq=False)
@@ -75,7 +76,7 @@ class WorkUnit:
     replicas: dict[str, Replica] = field(default_factory=dict)  # by node
     canonical: Replica | None = None
     abandoned: bool = False  # its job failed, or it was cut into pieces
-    # A map whose output is lost is computed again, as a unit that must match the original.
+    # A unit whose output is lost is computed again, as a unit that must match the original.
     original: "WorkUnit | None" = None
     repeats: tuple["WorkUnit", ...] = ()
     avoids: frozenset[str] = frozenset()  # nodes on which a repeat would likely be lost again
@@ -138,6 +139,7 @@ class WorkUnit:
         else:
             replica.state, replica.outputs = State.RETURNED, report.outputs
             replica.digest, replica.error = digest(report.outputs), report.printed or None
+            replica.counters = report.counters
 
     def validate(self) -> list[Replica]:
         """Judge the returned replicas if a quorum allows, and give those that were judged."""

@@ -94,10 +94,12 @@ def read_file_info(info: Element) -> File:
 
 def input_info(wanted: Input, url: str | None = None) -> Element:
     mappers = [element("mapper", name=peer.name, address=peer.address) for peer in wanted.holders]
-    return file_info(wanted.file, *([element("mapreduce", *mappers)] if mappers else []), url=url)
+    peers = [element("mapreduce", *mappers)] if mappers else []
+    return file_info(wanted.file, *peers, url=url, sticky=wanted.sticky)
 
 
 def read_input_info(info: Element) -> Input:
     mappers = info.iterfind("mapreduce/mapper")
     holders = tuple(Peer(text(each, "name"), text(each, "address")) for each in mappers)
-    return Input(read_file_info(info), holders, on_server=info.find("url") is not None)
+    on_server, sticky = (info.find(name) is not None for name in ("url", "sticky"))
+    return Input(read_file_info(info), holders, on_server, sticky)

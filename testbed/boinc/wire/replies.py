@@ -13,6 +13,7 @@ from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire.requests import FLOPS_AT_SPEED_ONE, PLATFORM
 from testbed.boinc.wire.signing import SigningKey
 from testbed.boinc.wire.uploads import MAX_UPLOAD_BYTES
+from testbed.mapreduce.context import ARGUMENT_PREFIX
 
 _VERSION = 100
 
@@ -58,6 +59,8 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
 
     def task(result: Element) -> Task:
         unit = units[xml.text(result, "wu_name")]
+        command = unit.findtext("command_line") or ""
+        is_real = command.startswith(ARGUMENT_PREFIX)
         return Task(
             name=xml.file_name(result),
             unit=xml.text(unit, "name"),
@@ -70,8 +73,10 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
             output_count=len(result.findall("file_ref")),
             memory=xml.whole(unit, "rsc_memory_bound"),
             deadline=(xml.number(result, "report_deadline") - project.epoch) / project.dilation,
-            load=_read_load(unit.findtext("command_line")),
+            load=None if is_real else _read_load(command),
             uploads=unit.find("mapreduce/no_upload") is None,
+            serves=unit.find("mapreduce/serve") is not None,
+            arguments=command if is_real else "",
         )
 
     return WorkReply(
@@ -108,7 +113,13 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
     yield xml.element(
         "workunit",
         *_references("in", [each.file.name for each in task.inputs]),
-        xml.element("mapreduce", job=task.job, stage=task.stage, no_upload=not task.uploads),
+        xml.element(
+            "mapreduce",
+            job=task.job,
+            stage=task.stage,
+            no_upload=not task.uploads,
+            serve=task.serves,
+        ),
         name=task.unit,
         app_name=app,
         rsc_fpops_est=60 * FLOPS_AT_SPEED_ONE,  # a guess; the server decides how many tasks fit
@@ -137,14 +148,14 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
 
 
 def command_line(task: Task) -> str:
-    """A modelled task's one argument. A real job's program needs none."""
+    """The one argument of a task's program."""
     if task.load is None:
-        return ""
+        return task.arguments
     phases = (f"{seconds!r}:{busy!r}" for seconds, busy in task.load.phases)
     return ",".join([task.load.label, str(task.output_count), str(task.load.output_bytes), *phases])
 
 
-def _read_load(argument: str | None) -> CpuLoad | None:
+def _read_load(argument: str) -> CpuLoad | None:
     if not argument:
         return None
     label, _, output_bytes, *phases = argument.split(",")

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 
 from testbed.boinc.messages import HostInfo, Report, WorkRequest
 from testbed.boinc.wire import elements as xml
+from testbed.mapreduce.counters import split_totals
 
 PLATFORM = "x86_64-pc-linux-gnu"
 FLOPS_AT_SPEED_ONE = 1e9
@@ -93,7 +94,9 @@ def _result(report: Report) -> Element:
         name=report.task,
         state=state,
         exit_status=status,
-        stderr_out=report.printed or report.error,
+        stderr_out=report.error
+        or "\n".join(filter(None, [report.printed, report.counters]))
+        or None,
     )
 
 
@@ -104,7 +107,8 @@ def _read_result(result: Element) -> Report:
         return Report(name, missing=tuple(map(xml.read_input_info, missing)))
     if outcome == _SUCCEEDED:
         outputs = tuple(map(xml.read_file_info, result.iterfind("file_info")))
-        return Report(name, outputs, printed=result.findtext("stderr_out") or "")
+        printed, counters = split_totals(result.findtext("stderr_out") or "")
+        return Report(name, outputs, printed=printed, counters=counters)
     if outcome == _ABORTED:
         return Report(name, aborted=True)
     return Report(name, error=result.findtext("stderr_out") or f"Exit status {outcome[1]}.")

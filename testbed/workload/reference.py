@@ -1,0 +1,48 @@
+"""Runs a real job sequentially on this machine: one process for each step of each round."""
+
+from pathlib import Path
+from shutil import rmtree
+from typing import NamedTuple
+
+from testbed.errors import JobCrashed
+from testbed.mapreduce.context import TaskArguments
+from testbed.mapreduce.counters import read_totals, split_totals, total_of
+from testbed.mapreduce.program import build_program, run_program, stderr_of
+from testbed.workload.real_jobs import RealJob
+
+
+class Reference(NamedTuple):
+    output: Path
+    printed: str  # by its last step
+
+
+def run_sequentially(job: RealJob, inputs: list[Path], folder: Path, rounds: int) -> Reference:
+    """`inputs` has its text, or the output of each job that it reads. `folder` must be new."""
+    settings, until = job.settings, job.settings.until
+    # It does the work of all the tasks, so it has the time of them all.
+    seconds = settings.time_limit * (settings.maps + settings.reduces)
+    folder.mkdir()
+    latest: list[Path] = []
+    for round_ in range(1, rounds + 1):
+        feedback, counted = latest if settings.feedback else [], 0
+        for step in range(len(job.steps)):
+            own = job.reads_own_input(round_, step)
+            package = job.package(step, own)._replace(time_limit=seconds)
+            options = {"reduces": job.reduces(step), "by_range": settings.partition == "range"}
+            (program := folder / "program").write_bytes(
+                build_program(package, "reference", 0, None, **options)
+            )
+            (work := folder / "work").mkdir()
+            for number, path in enumerate((inputs if own else latest) + feedback):
+                (work / f"in_{number}").hardlink_to(path)
+            origins = tuple(range(len(job.input_jobs))) if own else ()
+            arguments = TaskArguments(round=round_, feedback_files=len(feedback), origins=origins)
+            if run_program(program, work, str(arguments)) or not (work / "out_0").exists():
+                raise JobCrashed(stderr_of(work))
+            printed, totals = split_totals(stderr_of(work))
+            counted += (until and total_of(until.counter, read_totals(totals))) or 0
+            latest = [(work / "out_0").replace(folder / f"step-{step}-of-round-{round_ % 2}")]
+            rmtree(work)
+        if until and counted < until.below:
+            break
+    return Reference(latest[0], printed)
