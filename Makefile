@@ -24,7 +24,6 @@ soak: setup
 	$(AS_ROOT) env SOAK_CONTAINERS=20 $(BIN)/pytest tests/containers/test_soak.py
 
 bench: setup
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(AS_ROOT) $(BIN)/python benchmarks/emulation.py
 	$(BIN)/python benchmarks/tasks.py
 

@@ -2,7 +2,7 @@
 
 Both count the same generated text in ten splits, one task after another on one core. We have two
 reduces, and mrjob chooses its own. The time is CPU time, and ours includes splitting and a new
-process for each task. Needs Linux and `pip install -e '.[bench]'`, on Python 3.11 or 3.12.
+process for each task. Needs Linux.
 """
 
 import argparse
@@ -48,7 +48,7 @@ PEAK = (
 
 
 def write_program(folder, stage, **options):
-    (folder / stage).write_bytes(build_program(pack(JOB)[0], stage, **options))
+    (folder / stage).write_bytes(build_program(pack(JOB).steps[0].package, stage, **options))
     return folder / stage
 
 

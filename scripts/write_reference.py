@@ -23,6 +23,7 @@ SECTIONS = {
     "ListedJob": ("An entry of `workload.jobs`", "Job"),
     "Trace": ("`workload`: a trace", None),
     "Commands": ("`workload.job`, as commands", None),
+    "MrjobScript": ("`workload.job`, as an mrjob class", None),
     "Generated": ("`workload.input`, generated", None),
     "FromJobs": ("`workload.input`, from other jobs", None),
     "Until": ("`workload.until`", None),

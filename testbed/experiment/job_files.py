@@ -9,6 +9,7 @@ from testbed import bundled
 from testbed.experiment.base import KeyPath, Problem
 from testbed.experiment.document import Document
 from testbed.experiment.paths import find, reporting_errors
+from testbed.experiment.streaming import MrjobScript
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
 
 
@@ -29,6 +30,9 @@ def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
     if isinstance(job.job, str):
         with reporting_errors(document, *at, "job") as folder:
             found["job"] = _job(job.job, folder, job.reduces > 0)
+    if isinstance(job.job, MrjobScript):
+        with reporting_errors(document, *at, "job", "mrjob") as folder:
+            found["job"] = _mrjob_script(job.job, folder)
     found["files"] = listed_paths(job.files, document, at)
     if isinstance(job.input, tuple):
         files: list[str] = []
@@ -62,10 +66,19 @@ def _job(name: str, folder: Path, reduces: bool) -> str:
     except (OSError, ValueError) as error:
         raise Problem(f"cannot read {file} as UTF-8 text: {error}.") from None
     defined = {each.get_name() for each in names.get_symbols() if each.is_local()}
+    if "MRJob" in defined and "map" not in defined:
+        raise Problem(f"{file} has an mrjob class. Write `job: {{mrjob: {name}}}`.")
     for function in ("map(line)", "reduce(key, values)")[: 1 + reduces]:
         if function.partition("(")[0] not in defined:
             raise Problem(f"{file} lacks a function. Add `def {function}`, which yields pairs.")
     return str(file.resolve())
+
+
+def _mrjob_script(script: MrjobScript, folder: Path) -> MrjobScript:
+    if not (file := folder / os.path.expanduser(script.mrjob)).is_file():
+        raise Problem(f"there is no file {file.absolute()}. Correct the path.")
+    found = {"mrjob": str(file.resolve()), "folder": str((folder / script.folder).resolve())}
+    return script.model_copy(update=found)
 
 
 def _matches(pattern: str, folder: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from testbed.experiment.base import Section
 from testbed.experiment.schema import Experiment
 
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+_SCALAR = {"type": ["string", "number", "boolean"]}
 _FILE_KEYS = {"file": _TEXT, "topo": _TEXT, "machine_cores": {"type": "integer"}}
 _FILE = {"properties": _FILE_KEYS, "required": ["file"], "type": "object"}
 # The forms that are written out before a value is checked, which pydantic cannot know of.
@@ -27,6 +28,8 @@ _SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
     ("Boinc", "poll"): [_TEXT],
     ("Job", "input"): [_TEXT],
     ("FromJobs", "names"): [_TEXT],
+    ("Commands", "options"): [{"additionalProperties": _SCALAR, "type": "object"}],
+    ("MrjobScript", "args"): [_TEXT, {"items": _SCALAR, "type": "array"}],
     ("Fault", "when"): [_TEXT],
     ("Partition", "groups"): [{"type": "array", "items": {"anyOf": [_TEXT, _TEXTS]}}],
     ("LinkChange", "up"): [{"const": "unlimited"}],

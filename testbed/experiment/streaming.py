@@ -1,10 +1,12 @@
-"""Jobs that are commands, as Hadoop Streaming runs them."""
+"""Jobs that Hadoop Streaming runs: commands, and mrjob classes."""
 
-from typing import Annotated
+import shlex
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from testbed.experiment.base import Problem, Section
+from testbed.experiment import hadoop_options
+from testbed.experiment.base import Problem, Section, later_key
 
 
 def _no_nul(text: str) -> str:
@@ -13,8 +15,33 @@ def _no_nul(text: str) -> str:
     return text
 
 
+def _not_java(command: str) -> str:
+    if command.startswith("org.apache.hadoop."):
+        raise Problem(f"{command} is a Java class. Write a command: `cat` is the identity.")
+    return command
+
+
+def _as_text(written: Any) -> Any:
+    if written is None:  # as for what follows the comma in {name: -k1,1}
+        raise Problem('this has no value. Put a value that has a comma in quotes, as in "-k1,1".')
+    return str(written).lower() if isinstance(written, bool) else written
+
+
+def _supported(options: dict[str, str]) -> dict[str, str]:
+    hadoop_options.checked_options(options)
+    return options
+
+
+def _words(written: Any) -> Any:
+    try:
+        return shlex.split(written) if isinstance(written, str) else written
+    except ValueError:
+        raise Problem("a quotation is not closed. Close it, or write a list.") from None
+
+
 Text = Annotated[str, AfterValidator(_no_nul)]
-Command = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+Command = Annotated[str, Field(min_length=1), AfterValidator(_no_nul), AfterValidator(_not_java)]
+Setting = Annotated[Text, BeforeValidator(_as_text)]
 
 
 class Commands(Section):
@@ -22,6 +49,39 @@ class Commands(Section):
 
     mapper: Command
     """A shell command that reads lines of input and prints lines of `key<TAB>value`."""
+    combiner: Command | None = later_key(None)
+    """A shell command that reads one map's lines, sorted by key, and prints fewer in their
+    place."""
     reducer: Command | None = None
     """A shell command that reads the mappers' lines, sorted by key, and prints the output. Without
     it the job has no reduces."""
+    options: Annotated[dict[str, Setting], AfterValidator(_supported)] = later_key({})
+    """Hadoop's `-D` settings, such as `{stream.num.map.output.key.fields: 2}`. One that is not
+    [supported](streaming.md#options) is refused."""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The options under today's names."""
+        return hadoop_options.checked_options(self.options)
+
+    @model_validator(mode="after")
+    def _sorts_only_for_a_reducer(self) -> Self:
+        if self.reducer:
+            return self
+        if self.combiner:
+            raise Problem("a combiner needs a `reducer`. Add one, such as `cat`.", "combiner")
+        for name in self.settings:
+            if name in hadoop_options.OF_THE_SHUFFLE:
+                raise Problem(f"{name} needs a `reducer`. Add one, such as `cat`.", "options")
+        return self
+
+
+class MrjobScript(Section):
+    """An mrjob class, with all its steps."""
+
+    mrjob: Annotated[Text, Field(min_length=1)]
+    """The Python file that defines the class and calls its `run()`."""
+    args: Annotated[tuple[Setting, ...], BeforeValidator(_words)] = ()
+    """The job's command line, without its input, such as `[--stop-words-file, stop.txt]`."""
+    folder: Text = "."
+    """Where the paths in `args` start. By default it is the experiment file's folder."""

@@ -9,8 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from testbed import bundled
 from testbed.experiment.base import AnyCase, Name, Number, Problem, Section, Whole, later_key
+from testbed.experiment.hadoop_options import REDUCES
 from testbed.experiment.model import Cost, Model
-from testbed.experiment.streaming import Commands, Text
+from testbed.experiment.streaming import Commands, MrjobScript, Text
 from testbed.experiment.units import SIZE, Duration, Period, Size, within
 from testbed.experiment.workflow import FromJobs, Until, resolve
 
@@ -67,19 +68,24 @@ def _parameters(parameters: dict[str, str]) -> dict[str, str]:
     return parameters
 
 
-def _job(written: Any) -> Commands | str:
+def _job(written: Any) -> Commands | MrjobScript | str:
     if isinstance(written, dict):
-        return Commands.model_validate(written)
+        is_mrjob = any(str(key).lower() in MrjobScript.model_fields for key in written)
+        return (MrjobScript if is_mrjob else Commands).model_validate(written)
     if not isinstance(written, str):
-        raise Problem("write a bundled job, a Python file or {mapper: COMMAND, reducer: COMMAND}.")
+        raise Problem(
+            "write a bundled job, a Python file, {mapper: COMMAND, reducer: COMMAND} or "
+            "{mrjob: FILE}."
+        )
     return written
 
 
 class Job(Section):
     """A real job has `input`. A modelled one has `model` or `task_time`, and no data."""
 
-    job: Annotated[str | Commands, BeforeValidator(_job)] = "wordcount"
-    """A bundled job, a Python file of your own, or `{mapper: COMMAND, reducer: COMMAND}`."""
+    job: Annotated[str | Commands | MrjobScript, BeforeValidator(_job)] = "wordcount"
+    """A bundled job, a Python file of your own, `{mapper: COMMAND, reducer: COMMAND}` or
+    `{mrjob: FILE}`."""
     files: Annotated[tuple[str, ...], BeforeValidator(listed_files)] = ()
     """Files, folders or patterns to put in the job's working folder, up to 100 MB. Modules that a
     Python job imports from beside it travel without being listed."""
@@ -98,7 +104,7 @@ class Job(Section):
     alike."""
     maps: Annotated[Whole, Field(ge=1, le=MAX_MAPS)] = 8
     """How many map tasks the input is cut into. It may exceed the number of lines."""
-    reduces: Reduces = Field(default_factory=lambda job: 2 if _has_reduce_work(job) else 0)
+    reduces: Reduces = Field(default_factory=lambda job: _usual_reduces(job))
     """How many reduce tasks there are: 2, or 0 if there is nothing to reduce. Maps times reduces is
     at most 1,000,000."""
     until: Until | None = later_key(None)
@@ -147,12 +153,16 @@ class Job(Section):
     @property
     def label(self) -> str:
         """What messages call the job."""
-        return "the streaming job" if isinstance(self.job, Commands) else Path(self.job).name
+        if isinstance(self.job, Commands):
+            return "the streaming job"
+        return Path(self.job if isinstance(self.job, str) else self.job.mrjob).name
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
         if self.reduces and isinstance(self.job, Commands) and not self.job.reducer:
             raise Problem("reduces need a `reducer`. Add one, or write `reduces: 0`.", "job")
+        if (given := _reduces_option(self.job)) not in (None, self.reduces):
+            raise Problem(f"the option {REDUCES} is {given}. Remove one of them.", "reduces")
         if self.memory_limit <= self.memory:
             raise Problem("it must exceed `memory`. Raise it.", "memory_limit")
         return self
@@ -184,6 +194,16 @@ class Job(Section):
 def _has_cost(job: dict[str, Any]) -> bool:
     is_bundled = isinstance(job["job"], str) and job["job"].lower() in bundled.JOBS
     return bool(job["cost"] or is_bundled or job["model"] or job["task_time"])
+
+
+def _reduces_option(job: object) -> int | None:
+    given = job.settings.get(REDUCES) if isinstance(job, Commands) else None
+    return None if given is None else int(given)
+
+
+def _usual_reduces(job: dict[str, Any]) -> int:
+    given = _reduces_option(job["job"])
+    return 2 * _has_reduce_work(job) if given is None else given
 
 
 def _has_reduce_work(job: dict[str, Any]) -> bool:

@@ -4,11 +4,11 @@ import errno
 import os
 import sys
 from collections.abc import Callable, Iterable
-from types import FrameType, ModuleType
+from importlib import import_module
+from types import FrameType
 from typing import Any
 
 from testbed.mapreduce import counters
-from testbed.mapreduce import task as python_tasks
 from testbed.mapreduce.context import Sources, TaskContext
 from testbed.mapreduce.job import JobError, load_job
 from testbed.mapreduce.limits import OUT_OF_MEMORY, Limits, lift_memory_limit, run_within
@@ -22,7 +22,7 @@ _FILE_BYTES, _FILE_BYTES_PER_INPUT_BYTE = 10**9, 20
 def main(
     read: Callable[[str], bytes],
     *,
-    entry: str | tuple[str, str],
+    entry: str | tuple[Any, ...],
     files: list[str],
     parameters: dict[str, str],
     limits: tuple[float, int],
@@ -84,28 +84,25 @@ def _unpack(read: Callable[[str], bytes], files: list[str], home: str) -> None:
 
 
 def _run(
-    entry: str | tuple[str, str], stage: str, task: TaskContext, options: dict[str, Any]
+    entry: str | tuple[Any, ...], stage: str, task: TaskContext, options: dict[str, Any]
 ) -> None:
     # Each task imports only what it needs.
-    if stage == "reference":
-        from testbed.mapreduce import sequential
-    elif stage == "sample":
+    if stage == "sample":
         from testbed.mapreduce.ranges import write_sample
+    package = "testbed.mapreduce" if isinstance(entry, str) else "testbed.mapreduce.streaming"
+    runner = import_module(f"{package}.{'sequential' if stage == 'reference' else 'task'}")
     job: object
-    runner: ModuleType
     if isinstance(entry, str):
         sys.path.insert(0, os.getcwd())  # only now: a neighbour may be named like one of ours
-        job, runner = load_job(entry), python_tasks
+        job = load_job(entry)
     else:
-        from testbed.mapreduce import streaming
+        from testbed.mapreduce.streaming.commands import StreamingJob
 
-        job, runner = streaming.StreamingJob(*entry), streaming
+        job = StreamingJob(*entry)
     if stage == "sample":
         write_sample(runner.map_keys(job, task), task.folder, **options)
     else:
-        getattr(sequential if stage == "reference" else runner, f"run_{stage}")(
-            job, task, **options
-        )
+        getattr(runner, f"run_{stage}")(job, task, **options)
 
 
 def _explain(error: BaseException, home: str, limits: Limits) -> str:

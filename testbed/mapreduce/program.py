@@ -9,7 +9,7 @@ import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from testbed.mapreduce.context import Sources
 from testbed.mapreduce.limits import kill_descendants
@@ -32,7 +32,7 @@ TASK_ENVIRONMENT = {
 class Package(NamedTuple):
     """All of a job that travels to its tasks."""
 
-    entry: str | tuple[str, str]  # the name of its Python file, or its mapper and reducer
+    entry: str | tuple[Any, ...]  # the name of its Python file, or the fields of a `StreamingJob`
     files: dict[str, bytes]  # by their paths in the job's working folder
     parameters: dict[str, str]
     time_limit: float

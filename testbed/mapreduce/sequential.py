@@ -1,4 +1,4 @@
-"""The reference: a job run the obvious way, in one process, on the unsplit input.
+"""The reference: a Python job run the obvious way, in one process, on the unsplit input.
 
 It uses no splitting or combiner, and SQLite does its sorting, so a fault in ours shows.
 """
@@ -11,30 +11,23 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
 
-from testbed.mapreduce import streaming
 from testbed.mapreduce.context import TaskContext
 from testbed.mapreduce.job import PythonJob, encode, pairs
 from testbed.mapreduce.shuffle import partition
-from testbed.mapreduce.streaming import StreamingJob
 from testbed.mapreduce.task import mapped, write_output
 
 _BATCH_BYTES, _ENTRY_BYTES = 20_000_000, 100
 
 
 def run_reference(
-    job: PythonJob | StreamingJob, task: TaskContext, *, reduces: int, by_range: bool = False
+    job: PythonJob, task: TaskContext, *, reduces: int, by_range: bool = False
 ) -> None:
     """Its lines are in the order of the parts, on which a job that reads them may depend."""
     folder = task.folder
-    if isinstance(job, StreamingJob):
-        streaming.write_output(
-            folder, _of_commands(job, task, min(reduces, 1) if by_range else reduces)
-        )
-        return
     results = pairs(mapped(job, task), "map")
     if reduces:
         # Reducers see values as JSON gives them back: a tuple arrives as a list.
-        database = _store(((key, encode(value)) for key, value in results), ",", folder)
+        database = _store(((key, encode(value)) for key, value in results), folder)
         part = job.partitioner(reduces) or (lambda key: partition(key.encode(), reduces))
         database.create_function("part", 1, (lambda key: 0) if by_range else part)
         rows = database.execute("SELECT key, batch FROM pair ORDER BY part(key), key, rowid")
@@ -46,21 +39,7 @@ def run_reference(
     write_output(folder, results)
 
 
-def _of_commands(job: StreamingJob, task: TaskContext, reduces: int) -> Iterator[tuple[str, str]]:
-    mapped, folder = streaming.mapped(job, task), task.folder
-    if not reduces:
-        yield from mapped
-        return
-    database = _store(((key, f"{key}\t{value}\n") for key, value in mapped), "", folder)
-    database.create_function("part", 1, lambda key: partition(key.encode(streaming.BYTES), reduces))
-    # A reducer sees a whole partition, and may print a total for it, as `wc` does.
-    query = "SELECT batch FROM pair WHERE part(key) = ? ORDER BY key, rowid"
-    for number in range(reduces):
-        lines = (batch for (batch,) in database.execute(query, [number]))
-        yield from streaming.reduced(job, lines, folder)
-
-
-def _store(mapped: Iterable[tuple[str, str]], separator: str, folder: str) -> sqlite3.Connection:
+def _store(mapped: Iterable[tuple[str, str]], folder: str) -> sqlite3.Connection:
     """A table whose rows each hold a key and a batch of its values, joined."""
     database = sqlite3.connect(os.path.join(folder, "pairs.sqlite"))
     database.executescript(
@@ -69,7 +48,7 @@ def _store(mapped: Iterable[tuple[str, str]], separator: str, folder: str) -> sq
     )
     mapped = iter(mapped)
     while batch := _batch(mapped):
-        rows = ((key, separator.join(batch[key])) for key in sorted(batch))
+        rows = ((key, ",".join(batch[key])) for key in sorted(batch))
         database.executemany("INSERT INTO pair VALUES (?, ?)", rows)
     return database
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from random import Random
 
 from testbed.errors import BadInput
+from testbed.mapreduce.streaming.whole_files import as_line
 
 _BLOCK = 1 << 20
 
 
-def join(inputs: Sequence[Path], encoding: str, text: Path) -> list[tuple[str, int]]:
-    """Gives each input's name, and where it ends in the text."""
+def join(inputs: Sequence[Path], encoding: str | None, text: Path) -> list[tuple[str, int]]:
+    """Gives each input's name, and where it ends in the text. With no encoding, each is a line."""
     ends = []
     with text.open("wb") as output:
         for path in inputs:
@@ -27,9 +28,13 @@ def join(inputs: Sequence[Path], encoding: str, text: Path) -> list[tuple[str, i
     return ends
 
 
-def _plain(path: Path, encoding: str) -> Iterator[bytes]:
+def _plain(path: Path, encoding: str | None) -> Iterator[bytes]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
+        if encoding is None:
+            with opener(path, "rb") as whole:
+                yield from as_line(whole)
+            return
         with opener(path, "rt", encoding=encoding) as file:
             block, last = file.read(_BLOCK).removeprefix("\ufeff"), "\n"
             if _is_utf_16(block):
@@ -44,7 +49,7 @@ def _plain(path: Path, encoding: str) -> Iterator[bytes]:
                 yield b"\n"
     except UnicodeError:
         raise BadInput(
-            f"{path}: not {encoding.upper()} text. If it is text, give its encoding as "
+            f"{path}: not {str(encoding).upper()} text. If it is text, give its encoding as "
             "`workload.encoding`, such as cp1252 or utf-16. UTF-16 with no byte-order mark is "
             "utf-16-le or utf-16-be."
         ) from None

@@ -9,6 +9,7 @@ from typing import Any
 from testbed import bundled
 from testbed.errors import BadInput
 from testbed.experiment import Experiment
+from testbed.experiment.streaming import MrjobScript
 from testbed.experiment.workload import Job, Trace, job_settings
 from testbed.workload.job_package import pack, policy_files
 
@@ -20,7 +21,7 @@ def files_of(experiment: Experiment) -> list[str]:
         if isinstance(job, Trace):
             named.append(job.trace)
         elif job.is_real:
-            named += (str(path) for path in pack(job)[1].values() if path != _bundled(job))
+            named += (str(path) for path in pack(job).sources.values() if path != _bundled(job))
             named += job.input if isinstance(job.input, tuple) else ()
     return [name for name in dict.fromkeys(named) if os.path.isabs(name)]
 
@@ -31,8 +32,9 @@ def _bundled(job: Job) -> Path | None:
 
 def relocated(experiment: Experiment, files: Iterable[str], root: Path) -> Experiment:
     """With each file's whole path below `root`, so that neighbours stay neighbours."""
-    jobs = (job for job in job_settings(experiment.workload) if isinstance(job, Job))
+    jobs = [job for job in job_settings(experiment.workload) if isinstance(job, Job)]
     paths = {*files, *experiment.scheduler.files, *(path for job in jobs for path in job.files)}
+    paths |= {job.job.folder for job in jobs if isinstance(job.job, MrjobScript)}
 
     def move(value: Any) -> Any:
         if isinstance(value, dict):

@@ -31,10 +31,10 @@ _FEW_BYTES = 10_000
 def cost_of(job: Job) -> tuple[Cost, Source]:
     if job.cost:
         return job.cost, "given"
-    table = _bundled_costs()
-    variants = table.get(job.job, table["wordcount"])
+    table, name = _bundled_costs(), job.job if isinstance(job.job, str) else None
+    variants = table.get(name, table["wordcount"])
     cost = Cost.model_validate(variants["combined" if job.combine else "plain"])
-    return cost, "bundled" if job.job in table else "guessed"
+    return cost, "bundled" if name in table else "guessed"
 
 
 @cache

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from testbed import bundled
 from testbed.errors import BadInput, suggest
@@ -15,38 +15,70 @@ from testbed.mapreduce.job import PARTITION_PARAMETERS
 from testbed.mapreduce.program import Package
 from testbed.scheduling.loader import make_policy
 from testbed.scheduling.surroundings import is_ours_or_pythons
+from testbed.workload.mrjob_steps import inspect_mrjob
+from testbed.workload.streaming_jobs import runnable, step_of_commands
 
 MAX_SHIPPED_BYTES = 100_000_000
-
-
-def pack(job: Job) -> tuple[Package, dict[str, Path]]:
-    """The job as it travels, and where each of its files came from."""
-    entry: str | tuple[str, str]
-    if isinstance(job.job, Commands):
-        entry, modules = (job.job.mapper, job.job.reducer or ""), []
-    else:
-        file = bundled.JOBS.get(job.job, Path(job.job))
-        entry, modules = file.name, _with_neighbours(file)
-    sources = _sources(modules, job.files, "workload.files", "Give large data as `input`.")
-    files = {name: _read(path) for name, path in sources.items()}
-    return Package(entry, files, job.parameters, job.time_limit, job.memory_limit), sources
 
 
 class Step(NamedTuple):
     """A map stage and perhaps a reduce stage. Each step of a job reads the output of the last."""
 
     package: Package
-    has_reducer: bool
+    reduces: int
+    whole_files: bool = False  # whether its input is left as it is, and no file is split
 
 
-def steps_of(job: Job) -> list[Step]:
-    package = pack(job)[0]._replace(feedback=job.feedback)
-    if job.feedback and job.feedback not in package.files:
-        fix = suggest(job.feedback, package.files)
-        raise BadInput(f"workload.feedback: '{job.feedback}' is not among the job's `files`. {fix}")
+class Packed(NamedTuple):
+    steps: list[Step]
+    sources: dict[str, Path]  # where each of its files came from
+    warnings: list[str]
+
+
+def pack(job: Job) -> Packed:
+    """The job as it travels."""
+    if isinstance(job.job, str):
+        return _of_python(job, bundled.JOBS.get(job.job, Path(job.job)))
+    if isinstance(job.job, Commands):
+        sources, warnings = _job_sources(job, []), list[str]()
+        steps = [step_of_commands(job.job, job.reduces)]
+    else:
+        steps, uploads, warnings = inspect_mrjob(job.job, job)
+        sources = _job_sources(job, _with_neighbours(Path(job.job.mrjob)), uploads)
+    if job.partition == "range" and any(step.job.partitioner for step in steps):
+        raise BadInput(
+            "workload.partition: ranges and the job's own partitioner, or its SORT_VALUES, would "
+            "both choose a key's reduce. Remove one."
+        )
+    files = {name: runnable(name, _read(path)) for name, path in sources.items()}
+    return Packed(
+        [Step(_package(job, tuple(each), files), n, each.whole_files) for each, n in steps],
+        sources,
+        warnings,
+    )
+
+
+def _of_python(job: Job, file: Path) -> Packed:
+    sources = _job_sources(job, _with_neighbours(file))
+    package = _package(job, file.name, {name: _read(path) for name, path in sources.items()})
     if job.partition == "range" and parameters_of(package, "partition") == PARTITION_PARAMETERS:
         raise BadInput(f"workload.partition: {job.label} has a `partition` of its own. Remove one.")
-    return [Step(package, job.reduces > 0)]
+    return Packed([Step(package, job.reduces)], sources, [])
+
+
+def _package(job: Job, entry: str | tuple[Any, ...], files: dict[str, bytes]) -> Package:
+    if job.feedback and job.feedback not in files:
+        fix = suggest(job.feedback, files)
+        raise BadInput(f"workload.feedback: '{job.feedback}' is not among the job's `files`. {fix}")
+    limits = job.time_limit, job.memory_limit
+    return Package(entry, files, job.parameters, *limits, feedback=job.feedback)
+
+
+def _job_sources(
+    job: Job, modules: list[Path], uploads: Iterable[tuple[str, Path]] = ()
+) -> dict[str, Path]:
+    named = [*_by_own_name(job.files), *uploads]
+    return _sources(modules, named, "workload.files", "Give large data as `input`.")
 
 
 def parameters_of(package: Package, function: str) -> tuple[str, ...] | None:
@@ -64,7 +96,7 @@ def policy_files(scheduler: Scheduler) -> dict[str, Path]:
     if not is_file(scheduler.name):
         return {}
     modules = _with_neighbours(Path(scheduler.name), is_ours_or_pythons)
-    return _sources(modules, scheduler.files, "scheduler.files", "List fewer.")
+    return _sources(modules, _by_own_name(scheduler.files), "scheduler.files", "List fewer.")
 
 
 def copy_policy(scheduler: Scheduler, folder: Path) -> Path | None:
@@ -79,14 +111,20 @@ def copy_policy(scheduler: Scheduler, folder: Path) -> Path | None:
     return folder
 
 
-def _sources(modules: list[Path], listed: Iterable[str], key: str, fix: str) -> dict[str, Path]:
-    # Each file, and the folder that its name starts from.
-    found = [(module, modules[0].parent) for module in modules]
-    for path in map(Path, listed):
-        found += [(each, path.parent) for each in _visible_files(path)]
+def _by_own_name(paths: Iterable[str]) -> list[tuple[str, Path]]:
+    return [(path.name, path) for path in map(Path, paths)]
+
+
+def _sources(
+    modules: list[Path], named: list[tuple[str, Path]], key: str, fix: str
+) -> dict[str, Path]:
+    """`named` has files and folders, each with its name in the working folder."""
+    found = [(module.relative_to(modules[0].parent), module) for module in modules]
+    for name, top in named:
+        found += [(name / each.relative_to(top), each) for each in _visible_files(top)]
     sources: dict[str, Path] = {}
-    for path, root in found:
-        name = path.relative_to(root).as_posix()
+    for place, path in found:
+        name = place.as_posix()
         if not (other := sources.setdefault(name, path)).samefile(path):
             raise BadInput(f"{key}: {other} and {path} would both be {name}. Rename one.")
     if (size := sum(path.stat().st_size for path in sources.values())) > MAX_SHIPPED_BYTES:

@@ -20,7 +20,7 @@ from testbed.mapreduce.program import Package, build_modelled_program, build_pro
 from testbed.mapreduce.splits import generate_text, join, split
 from testbed.workload.arrivals import Arrival, arrival_rate, arrivals
 from testbed.workload.costs import cost_of
-from testbed.workload.job_package import copy_policy, pack, policy_files, steps_of
+from testbed.workload.job_package import copy_policy, pack, policy_files
 from testbed.workload.modelled_jobs import modelled_stages
 from testbed.workload.real_jobs import RealJob, pieces_for, real_stages
 from testbed.workload.triggers import faults_that_never_fire
@@ -34,6 +34,7 @@ class Staged:
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each shipped file and input
     arrival_rate: float = 0.0
     policy_source: Path | None = None
+    warnings: list[str] = field(default_factory=list)  # about the jobs' own code
 
     @property
     def length_is_a_guess(self) -> bool:
@@ -112,7 +113,9 @@ class _Stager:
     def _real(self, arrival: Arrival, job: Job) -> list[Stage]:
         # A bundled job goes by its name, since its path is that of one installation.
         names_of = {path: name for name, path in bundled.JOBS.items()}
-        shipped = {names_of.get(path, str(path)): path for path in pack(job)[1].values()}
+        packed = pack(job)
+        self.staged.warnings += packed.warnings
+        shipped = {names_of.get(path, str(path)): path for path in packed.sources.values()}
         self.staged.hashes |= {name: _sha256(path) for name, path in shipped.items()}
         text: Path | None = None
         splits: tuple[Work, ...] = ()
@@ -120,10 +123,10 @@ class _Stager:
             (job_name(self._arrivals[n].settings, n), 0) for n in arrival.input_jobs
         ]
         if not sources:
-            text, sources = self._text(arrival.id, job)
+            text, sources = self._text(arrival.id, job, packed.steps[0].whole_files)
             splits = self._splits(text, _split_names(arrival.id, job.maps))
         self.staged.real[arrival.id] = real = RealJob(
-            *(job, job_name(job, arrival.id), steps_of(job), sources, text),
+            *(job, job_name(job, arrival.id), packed.steps, sources, text),
             *(arrival.input_jobs, self._pieces[arrival.id]),
         )
 
@@ -134,14 +137,17 @@ class _Stager:
 
         return list(real_stages(real, splits, build))
 
-    def _text(self, number: int, job: Job) -> tuple[Path, Sources]:
+    def _text(self, number: int, job: Job, whole_files: bool) -> tuple[Path, Sources]:
         if isinstance(job.input, Generated):
             text = self._disk.folder / f"job{number}-generated.txt"
             generate_text(text, job.input.generate, self._experiment.random("input", number))
             self.staged.hashes[text.name] = _sha256(text)
-            return text, [("generated.txt", job.input.generate)]
+            if whole_files:
+                join([text], None, text := self._disk.folder / f"job{number}-joined.txt")
+            return text, [("generated.txt", text.stat().st_size)]
         inputs = list(map(Path, job.input)) if isinstance(job.input, tuple) else []
-        sources = join(inputs, job.encoding, text := self._disk.folder / f"job{number}-joined.txt")
+        text = self._disk.folder / f"job{number}-joined.txt"
+        sources = join(inputs, None if whole_files else job.encoding, text)
         self.staged.hashes |= {str(path): _sha256(path) for path in inputs}
         return text, sources
 

@@ -46,7 +46,7 @@ class RealJob(NamedTuple):
         return package._replace(sources=self.sources if own_input else [(self.name, 0)])
 
     def reduces(self, step: int) -> int:
-        return self.settings.reduces if self.steps[step].has_reducer else 0
+        return self.steps[step].reduces
 
 
 def pieces_for(readers: int, writers: int) -> int:

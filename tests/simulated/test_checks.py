@@ -10,14 +10,14 @@ from testbed.events import Uploaded
 from testbed.results.tally import Tally
 from testbed.samples import Sample, SampleLog, Series, read_series
 from testbed.workload import RealJob
-from testbed.workload.job_package import steps_of
+from testbed.workload.job_package import pack
 
 
 def judge(tmp_path, job, text, output):
     (tmp_path / "input").write_text(text)
     (tmp_path / "part").write_text(output)
     settings = experiment().workload.model_copy(update={"job": str(job)})
-    real = RealJob(settings, "job", steps_of(settings), [], tmp_path / "input")
+    real = RealJob(settings, "job", pack(settings).steps, [], tmp_path / "input")
     return files.output_checks({0: real}, {0: [tmp_path / "part"]}, tmp_path)[0].passed
 
 

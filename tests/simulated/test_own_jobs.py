@@ -41,6 +41,8 @@ def result_of(folder, text, **workload):
     [
         ("lengths", {"3": "2", "4": "2", "5": "2"}, ["lengths.py", "cleaning.py"]),
         ("awk", WORDS, ["sum.awk"]),
+        ("longest", {"t": "tale", "w": "whale", "1": "1.0", "c": "café", "a": "a", "o": "of"}, []),
+        ("commonest", {"2": '"whale"'}, ["commonest.py"]),
     ],
 )
 def test_the_guides_examples_run_and_repeat(tmp_path, awk, example, output, shipped):
@@ -100,7 +102,7 @@ def test_only_the_neighbours_that_a_job_imports_travel(tmp_path):
     (tmp_path / "tools").mkdir()
     for name, source in (sources | {"unused.py": ""}).items():
         (tmp_path / name).write_text(source)
-    assert pack(Job(job=str(tmp_path / "mine.py"), input="x"))[0].files.keys() == sources.keys()
+    assert pack(Job(job=str(tmp_path / "mine.py"), input="x")).sources.keys() == sources.keys()
 
 
 @pytest.mark.parametrize(
