@@ -28,6 +28,7 @@ _SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
     ("Boinc", "poll"): [_TEXT],
     ("Job", "input"): [_TEXT],
     ("FromJobs", "names"): [_TEXT],
+    ("Job", "files"): [_TEXT],
     ("Commands", "options"): [{"additionalProperties": _SCALAR, "type": "object"}],
     ("MrjobScript", "args"): [_TEXT, {"items": _SCALAR, "type": "array"}],
     ("Fault", "when"): [_TEXT],
