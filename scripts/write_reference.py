@@ -53,10 +53,10 @@ def type_of(entry):
     return "mapping" if kind == "object" else TYPES.get(kind, kind)
 
 
-def table(section, shared=()):
+def table(section, shared=None):
     rows = []
     for key, entry in section["properties"].items():
-        if key not in shared:
+        if entry["description"] != (shared or {}).get(key, {}).get("description"):
             default = entry.get("default", {})
             shown = "" if default in ({}, []) or isinstance(default, dict) else json.dumps(default)
             shown = "required" if key in section.get("required", ()) else shown and f"`{shown}`"
@@ -71,7 +71,7 @@ def page():
     del sections["JsonValue"]
     assert sections.keys() == SECTIONS.keys(), sections.keys() ^ SECTIONS.keys()
     for name, (heading, base) in SECTIONS.items():
-        if rows := table(sections[name], sections[base]["properties"] if base else ()):
+        if rows := table(sections[name], sections[base]["properties"] if base else None):
             above = [f"It also takes the keys of {SECTIONS[base][0].lower()}.\n"] if base else []
             parts += [f"## {heading}\n", *above, rows]
     return "\n".join(parts)

@@ -43,9 +43,12 @@ class Cable(Section):
 
     @model_validator(mode="after")
     def _jitter_within_delay(self) -> Self:
-        if self.jitter > self.delay:
-            raise Problem("jitter cannot exceed the delay. Lower it or raise `delay`.", "jitter")
+        self.require_jitter_within(self.delay)
         return self
+
+    def require_jitter_within(self, delay: float) -> None:
+        if self.jitter > delay:
+            raise Problem("jitter cannot exceed the delay. Lower it or raise `delay`.", "jitter")
 
     def link(self, rate: float | None) -> Link:
         return Link(rate, self.delay, self.jitter, self.loss)

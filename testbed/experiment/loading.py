@@ -23,6 +23,7 @@ from testbed.experiment.policy_files import (
     leave_files_to_a_class_that_takes_them,
     with_policy_files,
 )
+from testbed.experiment.population import RECORD, Draw
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler, is_file
 from testbed.experiment.schema import Experiment
@@ -60,6 +61,7 @@ def load_experiment(
     if undilated:
         document.values = with_undilated_defaults(document.values)
     leave_files_to_a_class_that_takes_them(document)
+    _find_population_files(document)
     experiment = _validate(Experiment, document)
     found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
     if is_file(experiment.scheduler.name):
@@ -81,7 +83,13 @@ def load_stored_experiment(file: Path) -> Experiment:
     document = Document.read(file)
     if "dilation" not in document.values:
         document.values = with_undilated_defaults(document.values)
-    return _validate(Experiment, document)
+    if not (record := file.with_name(RECORD)).exists():
+        return _validate(Experiment, document)
+    try:
+        draws = tuple(Draw(**node) for node in json.loads(record.read_bytes()))
+    except (ValueError, TypeError):
+        raise BadInput(f"{record} is damaged. Copy it again, or repeat the run.") from None
+    return _validate(Experiment, document, draws)
 
 
 def with_undilated_defaults(values: dict[str, Any]) -> dict[str, Any]:
@@ -118,9 +126,9 @@ def dump_experiment(experiment: Experiment) -> str:
     return text.getvalue()
 
 
-def _validate(kind: type[S], document: Document) -> S:
+def _validate(kind: type[S], document: Document, context: object = None) -> S:
     try:
-        return kind.model_validate(document.values)
+        return kind.model_validate(document.values, context=context)
     except ValidationError as error:
         faults = [_explain(fault) for fault in _root_causes(error.errors())[:10]]
         messages = [str(document.fault(*fault)) for fault in faults]
@@ -152,6 +160,24 @@ def _write_out(document: Document, undilated: bool) -> None:
         values["scheduler"] = Scheduler.expand(name)
     if isinstance(boinc := values.get("boinc"), dict):
         boinc["replicas"] = Replicas.expand(boinc.get("replicas"))
+
+
+def _find_population_files(document: Document) -> None:
+    """Make the paths in the groups of nodes absolute. Checking an experiment reads those files."""
+
+    def found(value: Any, *path: str | int) -> Any:
+        if isinstance(value, dict):
+            return {key: found(each, *path, key) for key, each in value.items()}
+        if path[-1] not in ("sample", "trace") or not isinstance(value, str):
+            return value
+        with reporting_errors(document, *path) as folder:
+            if not os.path.isfile(file := folder / os.path.expanduser(value)):
+                raise Problem(f"there is no file {file.absolute()}. Correct the path.")
+        return str(file.resolve())
+
+    topology = document.values.get("topology")
+    if isinstance(topology, dict) and isinstance(groups := topology.get("nodes"), list):
+        topology["nodes"] = [found(each, "topology", "nodes", n) for n, each in enumerate(groups)]
 
 
 def _read_topology(document: Document, written: dict[str, Any], undilated: bool) -> dict[str, Any]:

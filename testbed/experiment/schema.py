@@ -1,13 +1,15 @@
 """The whole experiment, and the rules that span its sections."""
 
+from collections.abc import Mapping
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from testbed.errors import suggest
 from testbed.experiment.base import Name, Number, Problem, Section, Whole
 from testbed.experiment.boinc import Boinc, Replicas
+from testbed.experiment.distributions import Distribution
 from testbed.experiment.faults import TRIGGER, AnyFault
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler
@@ -64,9 +66,25 @@ class Experiment(Section):
             boinc = boinc | {"replicas": {"map": least, "reduce": least} | replicas}
         return written | {"boinc": boinc}
 
+    @field_validator("topology")
+    @classmethod
+    def _drawn(cls, topology: Topology, info: ValidationInfo) -> Topology:
+        """The context, if there is one, is what a stored run drew."""
+        topology = topology.with_seed(info.data.get("seed", 1))
+        return topology.with_draws(info.context) if info.context else topology
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Another seed draws other nodes."""
+        if update and "seed" in update:
+            topology = update.get("topology", self.topology).with_seed(update["seed"])
+            update = {**update, "topology": topology}
+        return super().model_copy(update=update, deep=deep)
+
     @model_validator(mode="after")
     def _cores_can_be_had(self) -> Self:
         for position, group in enumerate(self.topology.nodes):
+            if isinstance(group.speed, Distribution):
+                continue
             if not LEAST_CORE_SHARE <= (share := group.speed * self.cpu_scale) <= 1:
                 raise Problem(
                     f"speed times cpu_scale is {share:g} of a real core, and a task can have "

@@ -1,15 +1,18 @@
 """The `topology` section, and the nodes and directed links that it resolves to."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from random import Random
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from testbed.errors import suggest
-from testbed.experiment.base import AnyCase, KeyPath, Name, Number, Problem, Section, Whole
+from testbed.experiment.base import AnyCase, KeyPath, Name, Problem, Section, Whole
+from testbed.experiment.distributions import Distribution, Sample
 from testbed.experiment.links import CORE, FRAME_BYTES, Access, Link, Trunk
-from testbed.experiment.units import Size
+from testbed.experiment.population import Draw, DrawnDelay, DrawnRate, DrawnSize, DrawnSpeed, Nat
 
 if TYPE_CHECKING:
     from testbed.experiment.routing import Routing
@@ -44,6 +47,12 @@ class Node:
 
 
 class NodeGroup(Access):
+    delay: DrawnDelay = 0.0  # type: ignore[assignment]
+    """One way, up to 2 s. Where a drawn delay is below `jitter`, the jitter is cut to it."""
+    up: DrawnRate | None = None  # type: ignore[assignment]
+    """What each node can send. Unlimited if left out."""
+    down: DrawnRate | None = None  # type: ignore[assignment]
+    """What each node can receive. Unlimited if left out."""
     name: Name
     """Any printable text up to 80 characters, but not `server` or `trigger`."""
     count: Annotated[Whole, Field(ge=0, le=MAX_NODES)] | None = None
@@ -52,32 +61,61 @@ class NodeGroup(Access):
     """Modelled cores."""
     slots: Annotated[Whole, Field(ge=1, le=64)] = Field(default_factory=lambda node: node["cores"])
     """Tasks that it runs at once, each on at most one core. By default, as many as its cores."""
-    speed: Annotated[Number, Field(gt=0)] = 1.0
-    """Of each core. Times `cpu_scale`, it must be from 0.001 to 1."""
-    memory: Size | None = None
+    speed: DrawnSpeed = 1.0
+    """Of each core. Unless it is drawn, speed times `cpu_scale` must be from 0.001 to 1."""
+    memory: DrawnSize | None = None
     """What it declares to the server, which sends it no task that needs more."""
     client: Annotated[Literal["boinc-mr", "boinc", "stock"], AnyCase] = "boinc-mr"
     """`boinc` neither serves nor uses peers. `stock` is the real BOINC program."""
-    nat: bool = False
-    """It accepts no connection. It does not know that, so reducers try it and time out."""
+    nat: Nat = False
+    """It accepts no connection. It does not know that, so reducers try it and time out. A
+    percentage is each node's chance of this."""
+
+    @model_validator(mode="after")
+    def _jitter_within_delay(self) -> Self:
+        if not isinstance(self.delay, Distribution):
+            self.require_jitter_within(self.delay)
+        return self
+
+    @property
+    def drawn(self) -> list[str]:
+        """The keys whose values differ between its nodes."""
+        keys = [key for key, value in self if isinstance(value, Distribution)]
+        return keys if isinstance(self.nat, bool) else [*keys, "nat"]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [value for _, value in self if isinstance(value, Sample)]
 
     def names(self) -> list[str]:
         if self.count is None:
             return [self.name]
         return [f"{self.name}-{number}" for number in range(1, self.count + 1)]
 
-    def members(self) -> list[Node]:
-        hardware = self.cores, self.slots, self.speed, self.memory, self.client, self.at, self.nat
-        return [
-            Node(name, self.link(self.up), self.link(self.down), *hardware) for name in self.names()
-        ]
+    def draws(self, seed: int) -> Iterator[Draw]:
+        """Each key of each node has its own stream, so that changing one shifts no other."""
+        fixed, drawn = {key: getattr(self, key) for key in Draw._fields}, self.drawn
+        for name in self.names():
+            values: dict[str, Any] = fixed | {"name": name}
+            for key in drawn:
+                random = Random(f"{seed}/node/{name}/{key}")
+                value = random.random() < self.nat if key == "nat" else fixed[key].draw(random)
+                values[key] = round(value) if key == "memory" else value
+            yield Draw(**values)
+
+    def member(self, draw: Draw) -> Node:
+        cable = draw.delay, min(self.jitter, draw.delay), self.loss
+        hardware = self.cores, self.slots, draw.speed, draw.memory, self.client, self.at, draw.nat
+        return Node(draw.name, Link(draw.up, *cable), Link(draw.down, *cable), *hardware)
 
 
 @dataclass(frozen=True)
-class _ImportWarnings:
-    """How a topology was read has no bearing on whether it equals another."""
+class _Origin:
+    """How a topology was read and drawn has no bearing on whether it equals another."""
 
     warnings: tuple[str, ...] = field(default=(), compare=False)
+    seed: int = field(default=1, compare=False)
+    draws: tuple[Draw, ...] | None = field(default=None, compare=False)
 
 
 class Topology(Section):
@@ -87,17 +125,46 @@ class Topology(Section):
     """The volunteers: up to 20,000, and 250 on containers."""
     links: Annotated[tuple[Trunk, ...], Field(max_length=MAX_LINKS)] = ()
     """Between routers. With none, the network is a star."""
-    _imported: _ImportWarnings = PrivateAttr(_ImportWarnings())
+    _origin: _Origin = PrivateAttr(_Origin())
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What was left out of another tool's file, or assumed. They are not stored."""
-        return self._imported.warnings
+        return self._origin.warnings
 
     def with_warnings(self, warnings: tuple[str, ...]) -> Self:
+        return self._with(replace(self._origin, warnings=warnings))
+
+    def with_seed(self, seed: int) -> Self:
+        return self._with(replace(self._origin, seed=seed, draws=None)) if self.is_drawn else self
+
+    def with_draws(self, draws: tuple[Draw, ...]) -> Self:
+        """The nodes that a run recorded, which need no file."""
+        return self._with(replace(self._origin, draws=draws))
+
+    def _with(self, origin: _Origin) -> Self:
+        """A copy without what is cached."""
         copy = self.model_copy()
-        copy._imported = _ImportWarnings(warnings)
+        object.__setattr__(copy, "__dict__", self._fields())
+        copy._origin = origin
         return copy
+
+    @property
+    def is_drawn(self) -> bool:
+        return any(group.drawn for group in self.nodes)
+
+    @property
+    def files(self) -> list[str]:
+        return [sample.path for group in self.nodes for sample in group.samples]
+
+    def file_warnings(self) -> Iterator[str]:
+        samples = (sample for group in self.nodes for sample in group.samples)
+        yield from dict.fromkeys(text for sample in samples for text in sample.file.warnings)
+
+    def draws(self) -> tuple[Draw, ...]:
+        """Each client's values, in order."""
+        seed, recorded = self._origin.seed, self._origin.draws
+        return recorded or tuple(draw for group in self.nodes for draw in group.draws(seed))
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -164,7 +231,8 @@ class Topology(Section):
 
     @cached_property
     def clients(self) -> tuple[Node, ...]:
-        return tuple(node for group in self.nodes for node in group.members())
+        groups = (group for group in self.nodes for _ in group.names())
+        return tuple(group.member(draw) for group, draw in zip(groups, self.draws(), strict=True))
 
     @cached_property
     def everyone(self) -> tuple[Node, ...]:
@@ -185,14 +253,21 @@ class Topology(Section):
         return max(32 * FRAME_BYTES, round((link.rate or 0) / 8 * max(round_trip, 0.01)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached, which is large and partly cannot be pickled."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return super().__getstate__() | {"__dict__": fields}
+        """Without what is cached, which is large and partly cannot be pickled.
+
+        What was drawn goes along, since a container cannot read the user's files.
+        """
+        origin = replace(self._origin, draws=self.draws()) if self.files else self._origin
+        state = {"__dict__": self._fields(), "__pydantic_private__": {"_origin": origin}}
+        return super().__getstate__() | state
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).model_fields}
 
     @cached_property
     def _longest_delay(self) -> float:
         """From any router to the farthest node."""
-        access = {(group.at, group.delay) for group in (self.server, *self.nodes)}
+        access = {(node.router, node.up.delay) for node in self.everyone}
         return max(
             delay + sum(self.trunks[hop].delay for hop in self.hops(router, at))
             for router in self.routers

@@ -1,6 +1,6 @@
 """The topology, as a tree that grows from the server to the groups of nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import networkx as nx
 from matplotlib.axes import Axes
@@ -8,6 +8,7 @@ from matplotlib.bezier import BezierSegment
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
+from testbed.experiment.distributions import Distribution
 from testbed.experiment.links import Access, Cable, Trunk
 from testbed.experiment.topology import SERVER, NodeGroup, Topology
 from testbed.experiment.units import DURATION, RATE, SHARE, Dimension
@@ -123,24 +124,36 @@ def _group(group: NodeGroup) -> str:
     facts = _those_that_hold(
         (group.count, count(group.count or 0, "node")),
         (group.cores > 1, count(group.cores, "core")),
-        (group.speed != 1, f"speed {group.speed:g}"),
+        (group.speed != 1, _value("speed {}", group.speed, "{:g}".format)),
         (group.client != "boinc-mr", f"{group.client} client"),
-        (group.nat, "NAT"),
+        (group.nat, "NAT" if group.nat is True else f"{SHARE.format(float(group.nat))} NAT"),
     )
     title = ": ".join(filter(None, [short(group.name), ", ".join(facts)]))
     return f"{title}\n{', '.join(_access(group))}"
 
 
 def _access(link: Access) -> list[str]:
-    rates = [f"{RATE.format(r)} {way}" for way, r in (("up", link.up), ("down", link.down)) if r]
+    rates = [
+        _value(f"{{}} {way}", r, RATE.format)
+        for way, r in (("up", link.up), ("down", link.down))
+        if r
+    ]
     return (rates or ["no rate limit"]) + _cable(link)
 
 
 def _cable(cable: Cable) -> list[str]:
+    delay: float | Distribution = cable.delay
     return _those_that_hold(
-        (cable.delay, DURATION.format(round(cable.delay, 6))),
+        (
+            delay,
+            "drawn delay" if isinstance(delay, Distribution) else DURATION.format(round(delay, 6)),
+        ),
         (cable.loss, f"{SHARE.format(cable.loss)} loss"),
     )
+
+
+def _value(phrase: str, value: float | Distribution, write: Callable[[float], str]) -> str:
+    return phrase.format("drawn" if isinstance(value, Distribution) else write(value))
 
 
 def _those_that_hold(*facts: tuple[object, str]) -> list[str]:

@@ -10,6 +10,7 @@ from testbed.report.critical_path import awaited, totals
 from testbed.report.curves import currents_and_losses, traffic
 from testbed.report.network import network
 from testbed.report.page import Chart, render, style
+from testbed.report.population import population
 from testbed.report.stored import StoredRun
 from testbed.report.timeline import MOST_ROWS, activity, timeline
 from testbed.words import count, listed, seconds, size, watts
@@ -62,6 +63,8 @@ def _charts(run: StoredRun) -> Iterator[Chart]:
         bars = key.path_bars({"": totals(run.path)}, run.time_label.partition(" since")[0])
         yield Chart("critical-path", "Why it took that long", caption, bars)
     yield network(run.experiment.topology)
+    if run.experiment.topology.is_drawn:
+        yield population(run.experiment.topology)
     if run.seconds:
         if len(run.experiment.topology.clients) > MOST_ROWS:
             yield activity(run)

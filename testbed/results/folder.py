@@ -1,5 +1,6 @@
 """The run folder. See docs/run-folder.md."""
 
+import json
 import os
 import re
 import time
@@ -10,6 +11,7 @@ from typing import Self
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, dump_experiment
+from testbed.experiment.population import RECORD
 from testbed.experiment.workload import Job
 from testbed.storage import DiskFull, file_name, write_whole, writing
 
@@ -32,6 +34,9 @@ class RunFolder:
                 folder.events.touch()
                 folder.samples.touch()
                 write_whole(folder.experiment, dump_experiment(experiment))
+                if experiment.topology.is_drawn:
+                    rows = (json.dumps(draw._asdict()) for draw in experiment.topology.draws())
+                    write_whole(folder.nodes, "[\n" + ",\n".join(rows) + "\n]\n")
         except DiskFull:
             raise
         except OSError as error:
@@ -41,6 +46,11 @@ class RunFolder:
     @property
     def experiment(self) -> Path:
         return self.path / "experiment.yaml"
+
+    @property
+    def nodes(self) -> Path:
+        """Only a run whose nodes were drawn has it."""
+        return self.path / RECORD
 
     @property
     def summary(self) -> Path:

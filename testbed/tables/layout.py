@@ -2,12 +2,14 @@
 
 import csv
 import re
+from functools import partial
 from statistics import mode
 from typing import NamedTuple
 from unicodedata import normalize
 
 from testbed.tables.numbers import QUANTITY
 
+SEPARATORS = "\t;,| "
 # A comment, unlike a spreadsheet's `#N/A` or `#DIV/0!`; or the fence around a pasted table.
 COMMENT = re.compile(r"#(?![A-Z][A-Z/0]*[!?]?$)|```")
 # Where rows begin with a name, `#1` is one, so a comment needs a space after the sign.
@@ -32,13 +34,16 @@ class _Row(NamedTuple):
     is_comment: bool
 
 
-def layout_of(head: list[str], named_rows: bool) -> Layout:
+def layout_of(head: list[str], named_rows: bool, separators: str, one_value: bool) -> Layout:
     """From the first lines of a file."""
-    cut = {separator: _rows(head, separator, named_rows) for separator in "\t;,| "}
+    if one_value and (layout := _one_column(head)):
+        return layout
+    cut = {separator: _rows(head, separator, named_rows) for separator in separators}
     # Spaces also cut a tabbed row, and any cell of two words in it, so they must do clearly better.
     separator = max(cut, key=lambda each: _evidence(cut[each]) * (0.75 if each == " " else 1))
     rows = cut[separator]
-    data = [row for row in rows if not row.is_comment and _is_data(row.cells, named_rows)]
+    is_data = _values if one_value else partial(_is_data, named_rows=named_rows)
+    data = [row for row in rows if not row.is_comment and is_data(row.cells)]
     if not data:
         return Layout(separator, [], {}, len(head))
     width = mode(len(row.cells) for row in data[-len(data) // 2 :])
@@ -51,6 +56,31 @@ def layout_of(head: list[str], named_rows: bool) -> Layout:
         header = [row for row in header if len(row.cells) == width]
     preamble = {row.line: head[row.line - 1].strip() for row in above if row not in header}
     return Layout(separator, [row.cells for row in header], preamble, start - 1)
+
+
+def _one_column(head: list[str]) -> Layout | None:
+    """The layout of a file with one value on each line, if this is one."""
+
+    def lone_values(rows: list[_Row]) -> list[_Row]:
+        lone = (row for row in rows if not row.is_comment and not any(row.cells[:-1]))
+        return [row for row in lone if QUANTITY.match(row.cells[-1])]
+
+    # A spreadsheet writes separators even for the empty columns beside it.
+    cut = {separator: _rows(head, separator, named_rows=False) for separator in "\t;,|"}
+    separator = max(cut, key=lambda each: len(lone_values(cut[each])) / (len(cut[each]) or 1))
+    rows, data = cut[separator], lone_values(cut[separator])
+    if not data or 2 * len(data) < sum(row.line >= data[0].line for row in rows):
+        return None
+    above = [row for row in rows if row.line < data[0].line]
+    header = [row for row in above[-1:] if not row.is_comment]
+    if any(_is_data(row.cells, named_rows=False) for row in header):
+        return None
+    # Only a single title tells decimal commas from two columns of whole numbers.
+    is_titled = header and "," not in header[0].cells[-1]
+    if separator != ";" and not is_titled and any("," in row.cells[-1] for row in data):
+        return None
+    preamble = {row.line: head[row.line - 1].strip() for row in above if row not in header}
+    return Layout(separator, [row.cells for row in header], preamble, data[0].line - 1)
 
 
 def _rows(lines: list[str], separator: str, named_rows: bool) -> list[_Row]:

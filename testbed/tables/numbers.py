@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _DIGITS = r"[-+]?(?:\d{1,3}(?:[ '.,]\d{3})+(?:[.,]\d+)?|\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
-QUANTITY = re.compile(rf"^({_DIGITS}) ?(°?[^\W\d_]+|%|)$", re.MULTILINE)  # and any unit after it
+QUANTITY = re.compile(
+    rf"^({_DIGITS}) ?(°?[^\W\d_]+(?:/s)?|%|)$", re.MULTILINE
+)  # and any unit after it
 
 
 class Notation(NamedTuple):
@@ -51,5 +53,6 @@ _SURELY_GROUPED = {
     for mark in ",."
 }
 _SURELY_DECIMAL = re.compile(
-    r"(?m)^(?![-+]?[1-9]\d{0,2}[.,]\d{3}(?![\deE]))[-+]?[\d ']*([.,])\d+([eE][-+]?\d+)? ?[^\W\d]*$"
+    r"(?m)^(?![-+]?[1-9]\d{0,2}[.,]\d{3}(?![\deE]))"
+    r"[-+]?[\d ']*([.,])\d+([eE][-+]?\d+)? ?[^\W\d]*(?:/s)?$"
 )

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from testbed.errors import BadInput
-from testbed.tables.layout import COMMENT, SPACED_COMMENT, Layout, layout_of
+from testbed.tables.layout import COMMENT, SEPARATORS, SPACED_COMMENT, Layout, layout_of
 from testbed.tables.numbers import notation_of
 from testbed.tables.table import Column, Table
 
@@ -26,13 +26,22 @@ _TOTALS = re.compile(
 )
 
 
-def read_table(path: Path, named_rows: bool = False) -> Table:
-    """`named_rows` says that each row begins with a name, such as a job's id, and not a value."""
+def read_table(
+    path: Path,
+    named_rows: bool = False,
+    one_value: bool = False,
+    separators: str = SEPARATORS,
+) -> Table:
+    """`named_rows` says that each row begins with a name, such as a job's id, and not a value.
+
+    `one_value` says that a row needs only one value, so the table may be a single column.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"{path}: larger than {MAX_BYTES // 10**6} MB. Use a part of it.")
         with path.open(encoding="utf-8-sig") as file:
-            return _read(path, file, named_rows)
+            layout = layout_of(list(islice(file, _LINES_TRIED)), named_rows, separators, one_value)
+            return _read(path, file, layout, named_rows)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}. Correct the path.") from None
     except (UnicodeDecodeError, csv.Error):
@@ -41,8 +50,7 @@ def read_table(path: Path, named_rows: bool = False) -> Table:
         raise BadInput(f"{path}: a quotation mark is not closed. Close or remove it.") from None
 
 
-def _read(path: Path, file: TextIO, named_rows: bool) -> Table:
-    layout = layout_of(list(islice(file, _LINES_TRIED)), named_rows)
+def _read(path: Path, file: TextIO, layout: Layout, named_rows: bool) -> Table:
     width = max([_width(path, file, layout.separator), *map(len, layout.header)])
     header = [row + [""] * (width - len(row)) for row in layout.header]
     columns = [Column(n + 1, [row[n] for row in header], []) for n in range(width)]

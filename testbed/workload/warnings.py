@@ -24,6 +24,7 @@ _POOR_CHANCE = 0.05  # of a task to end before its node goes down
 def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> Iterator[str]:
     yield from experiment.topology.warnings
     yield from dict.fromkeys(staged.warnings)
+    yield from experiment.topology.file_warnings()
     if isinstance(trace := experiment.workload, Trace) and (trace.load or 0) >= 1:
         yield f"at a load of {trace.load:g} the queue will grow for as long as jobs arrive."
     if isinstance(trace, Trace) and trace.trace != TABLE_1:

@@ -3,11 +3,12 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from math import sqrt
+from math import ceil, sqrt
 from typing import NamedTuple
 
 import psutil
 
+from testbed.errors import BadInput
 from testbed.experiment import Experiment
 from testbed.experiment.faults import Slow
 from testbed.experiment.schema import LEAST_CORE_SHARE, MAX_DILATION
@@ -127,6 +128,12 @@ def choose_pace(experiment: Experiment, needs: Needs, spare_cores: float) -> Pac
         headroom = min(needs.headroom, _MOST_AUTO_HEADROOM)
         fitting = (each for each in _dilations() if needs.fits(each, spare_cores, headroom))
         dilation = next(fitting, MAX_DILATION)
+    if (share := needs.shares[1]) > dilation:  # only a drawn speed can be so high
+        fix = f"Use `dilation: auto`, or at least {ceil(share)}."
+        raise BadInput(
+            f"the fastest node's tasks each need {share:,.4g} real cores, and a task can use only "
+            f"one. {fix if share <= MAX_DILATION else 'Lower `cpu_scale`, or use --simulate.'}"
+        )
     return Pace(dilation, needs.headroom_at(dilation, spare_cores), needs, spare_cores)
 
 

@@ -1,0 +1,57 @@
+"""The values that were drawn for the nodes."""
+
+from math import ceil
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from testbed.experiment.topology import Topology
+from testbed.report.page import BLUE, Chart, new_figure
+from testbed.words import count, number
+
+# Each key's label, and the size of the label's unit.
+_AXES = {
+    "speed": ("Speed", 1),
+    "up": ("Upload rate, Mbit/s", 1e6),
+    "down": ("Download rate, Mbit/s", 1e6),
+    "delay": ("Delay, ms", 1e-3),
+    "memory": ("Memory, GB", 1e9),
+}
+_COLUMNS = 3
+
+
+def population(topology: Topology) -> Chart:
+    draws, drawn = topology.draws(), {key for group in topology.nodes for key in group.drawn}
+    values = {key: [getattr(draw, key) for draw in draws] for key in _AXES if key in drawn}
+    values = {key: [each for each in found if each is not None] for key, found in values.items()}
+    values = {key: found for key, found in values.items() if found}
+    hidden, panels = sum(draw.nat for draw in draws), len(values) + ("nat" in drawn)
+    rows = max(1, ceil(panels / _COLUMNS))
+    figure = new_figure(2.1 * rows)
+    places = (figure.add_subplot(rows, _COLUMNS, n + 1) for n in range(panels))
+    for (key, found), axes in zip(values.items(), places, strict=False):
+        label, unit = _AXES[key]
+        _cumulative(axes, [each / unit for each in found], label)
+    if "nat" in drawn:
+        axes = next(places)
+        bars = axes.bar(["reachable", "behind NAT"], [len(draws) - hidden, hidden], 0.5, color=BLUE)
+        axes.bar_label(bars, fmt="{:,.0f}")
+        axes.set(ylabel="Nodes", yticks=[])
+        axes.margins(y=0.15)
+    caption = (
+        f"What was drawn for the {count(len(draws), 'node')}. Each curve gives the share of nodes "
+        "at or below a value, leaving out those with no limit. The values are in nodes.json."
+    )
+    return Chart("population", "Population", caption, figure)
+
+
+def _cumulative(axes: Axes, values: list[float], label: str) -> None:
+    axes.ecdf(values, color=BLUE)
+    if 0 < 20 * min(values) < max(values):
+        axes.set_xscale("log")
+        if max(values) < 300 * min(values):
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set(xlabel=label, ylim=(0, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
