@@ -177,7 +177,7 @@ class Choice(_Discrete):
 
 
 @dataclass(frozen=True)
-class Sample(_Discrete):
+class Empirical(_Discrete):
     """The file is read only when a value is needed, so a stored run opens without it."""
 
     path: str
@@ -246,7 +246,7 @@ def read_distribution(written: dict[Any, Any], quantity: Quantity) -> Distributi
             scale = _SCALE.read(written.get("scale", 1), "scale")
             options = {"column": column, "scale": None if scale == 1 else scale}
             chosen = {key: value for key, value in options.items() if value}
-            return Sample(quantity, {kind: path, **chosen}, path, column, scale)
+            return Empirical(quantity, {kind: path, **chosen}, path, column, scale)
     raise misshapen
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from testbed.errors import BadInput
 from testbed.experiment.base import Problem
@@ -13,23 +13,23 @@ from testbed.experiment.units import Dimension
 from testbed.tables import Column, Table
 from testbed.words import listed
 
-P = ParamSpec("P")
+Ts = TypeVarTuple("Ts")
 T = TypeVar("T")
 
 
-def until_changed(read: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
+def until_changed(read: Callable[[str, *Ts], T]) -> Callable[[str, *Ts], T]:
     """Remember what was read from a file, since every node and every seed asks again."""
 
     @lru_cache(maxsize=32)
-    def remembered(_: object, path: str, *arguments: P.args, **options: P.kwargs) -> T:
-        return read(path, *arguments, **options)
+    def remembered(_: object, path: str, *arguments: Any) -> T:
+        return read(path, *arguments)
 
-    def current(path: str, /, *arguments: P.args, **options: P.kwargs) -> T:
+    def current(path: str, /, *arguments: *Ts) -> T:
         try:
             status = os.stat(path)
         except OSError as error:
             raise BadInput(f"{path}: {error.strerror}. Correct the path.") from None
-        return remembered((status.st_size, status.st_mtime_ns), path, *arguments, **options)
+        return remembered((status.st_size, status.st_mtime_ns), path, *arguments)
 
     return current
 

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from testbed.errors import suggest
 from testbed.experiment.base import AnyCase, KeyPath, Name, Problem, Section, Whole
-from testbed.experiment.distributions import Distribution, Sample
+from testbed.experiment.distributions import Distribution, Empirical
 from testbed.experiment.links import CORE, FRAME_BYTES, Access, Link, Trunk
 from testbed.experiment.population import Draw, DrawnDelay, DrawnRate, DrawnSize, DrawnSpeed, Nat
 
@@ -84,8 +84,8 @@ class NodeGroup(Access):
         return keys if isinstance(self.nat, bool) else [*keys, "nat"]
 
     @property
-    def samples(self) -> list[Sample]:
-        return [value for _, value in self if isinstance(value, Sample)]
+    def samples(self) -> list[Empirical]:
+        return [value for _, value in self if isinstance(value, Empirical)]
 
     def names(self) -> list[str]:
         if self.count is None:
@@ -110,7 +110,7 @@ class NodeGroup(Access):
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _Provenance:
     """How a topology was read and drawn has no bearing on whether it equals another."""
 
     warnings: tuple[str, ...] = field(default=(), compare=False)
@@ -125,7 +125,7 @@ class Topology(Section):
     """The volunteers: up to 20,000, and 250 on containers."""
     links: Annotated[tuple[Trunk, ...], Field(max_length=MAX_LINKS)] = ()
     """Between routers. With none, the network is a star."""
-    _origin: _Origin = PrivateAttr(_Origin())
+    _origin: _Provenance = PrivateAttr(_Provenance())
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -142,7 +142,7 @@ class Topology(Section):
         """The nodes that a run recorded, which need no file."""
         return self._with(replace(self._origin, draws=draws))
 
-    def _with(self, origin: _Origin) -> Self:
+    def _with(self, origin: _Provenance) -> Self:
         """A copy without what is cached."""
         copy = self.model_copy()
         object.__setattr__(copy, "__dict__", self._fields())
