@@ -25,7 +25,7 @@ soak: setup
 
 bench: setup
 	$(AS_ROOT) $(BIN)/python benchmarks/emulation.py
-	$(BIN)/python benchmarks/tasks.py
+	$(BIN)/python benchmarks/tasks.py --size 100MB --repeats 3
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,8 +1,12 @@
-"""Word count's speed beside mrjob's inline runner, and a task's memory as its input grows.
+"""Word count's speed beside mrjob's inline runner, a task's memory, and the cost of many rounds.
 
-Both count the same generated text in ten splits, one task after another on one core. We have two
-reduces, and mrjob chooses its own. The time is CPU time, and ours includes splitting and a new
-process for each task. Needs Linux.
+speed: both count the same generated text in ten splits, one task after another on one core. We have
+two reduces, and mrjob chooses its own. The time is CPU time, and ours includes splitting and a new
+process for each task, which weighs more in a small text.
+
+memory: the peak of a map and of a reduce, for word count and for a secondary sort of one key.
+
+rounds: the CPU time of whole simulated runs, with their tasks and checks. Needs Linux.
 """
 
 import argparse
@@ -16,6 +20,8 @@ from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import testbed
+from testbed import bundled
 from testbed.experiment.units import SIZE
 from testbed.experiment.workload import Job
 from testbed.mapreduce.program import TASK_ENVIRONMENT, build_program, run_program, stderr_of
@@ -25,6 +31,33 @@ from testbed.workload.job_package import pack
 
 SPLITS, REDUCES, SPILL_LIMIT = 10, 2, 4_000_000
 JOB = Job(input="unused", time_limit="1h")
+SECONDARY_SORT = Job(
+    job={
+        "mapper": """awk '{ print "key\\t" NR * 7919 % 1000003 "\\t" $0 }'""",
+        "reducer": "cat",
+        "options": {
+            "stream.num.map.output.key.fields": 2,
+            "mapreduce.partition.keypartitioner.options": "-k1,1",
+            "mapreduce.partition.keycomparator.options": "-k1,1 -k2,2nr",
+        },
+    },
+    input="unused",
+    time_limit="1h",
+)
+ITERATED = {
+    "PageRank": {
+        "job": "pagerank",
+        "input": str(bundled.ROOT / "experiments" / "data" / "links.txt"),
+        "maps": 1,
+        "reduces": 1,
+    },
+    # It starts no processes, whose fixed cost would hide any growth in the testbed's own work.
+    "a modelled job": {
+        "model": {"map": "10s", "reduce": "5s", "map_output": "8MB", "output": "8MB"},
+        "maps": 8,
+        "reduces": 4,
+    },
+}
 MRJOB = """
 from mrjob.job import MRJob
 
@@ -47,8 +80,8 @@ PEAK = (
 )
 
 
-def write_program(folder, stage, **options):
-    (folder / stage).write_bytes(build_program(pack(JOB).steps[0].package, stage, **options))
+def write_program(folder, stage, job=JOB, **options):
+    (folder / stage).write_bytes(build_program(pack(job).steps[0].package, stage, **options))
     return folder / stage
 
 
@@ -87,11 +120,15 @@ def mrjob(text, folder, combine):
     return [folder / "output"]
 
 
+def cpu_seconds():
+    return time.process_time() + children_seconds()
+
+
 def timed(runner, text, combine):
     with TemporaryDirectory(dir=text.parent) as folder:
-        start = time.process_time() + children_seconds()
+        start = cpu_seconds()
         parts = runner(text, Path(folder), combine)
-        seconds = time.process_time() + children_seconds() - start
+        seconds = cpu_seconds() - start
         lines = [line.split("\t") for part in parts for line in part.read_text().splitlines()]
     return seconds, {json.loads(word) if runner is mrjob else word: n for word, n in lines}
 
@@ -114,14 +151,14 @@ def speed_row(text, combine, repeats):
     )
 
 
-def peaks(size):
+def peaks(job, size):
     """MiB at most in one map of this much text, and in the reduce of all that it gives."""
     found = []
     with TemporaryDirectory() as name:
         folder = Path(name)
         generate_text(data := folder / "text", size, Random(1))
         for stage, options in ("map", {"partitions": 1, "combine": False}), ("reduce", {}):
-            program = write_program(folder, stage, memory=SPILL_LIMIT, **options)
+            program = write_program(folder, stage, job, memory=SPILL_LIMIT, **options)
             slot = task_folder(folder, f"{stage}-slot", [data])
             command = [sys.executable, "-S", "-c", PEAK, program]
             found.append(int(subprocess.check_output(command, cwd=slot, env=TASK_ENVIRONMENT)))
@@ -129,22 +166,66 @@ def peaks(size):
     return "map {:.1f} MiB, reduce {:.1f} MiB".format(*(kib / 1024 for kib in found))
 
 
-def memory_row(size):
-    return (
-        f"| A task's memory at ten times the input, with a spill limit of "
-        f"{SIZE.format(SPILL_LIMIT)} | At {SIZE.format(size // 10)}: {peaks(size // 10)} "
-        f"| At {SIZE.format(size)}: {peaks(size)} | No growth past the spill limit |"
-    )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", default="100MB", type=lambda text: round(SIZE.parse(text)))
-    parser.add_argument("--repeats", default=3, type=int)
-    arguments = parser.parse_args()
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+def speed(arguments):
     with TemporaryDirectory() as name:
         generate_text(text := Path(name, "text"), arguments.size, Random(1))
         for combine in True, False:
-            print(speed_row(text, combine, arguments.repeats), flush=True)
-    print(memory_row(arguments.size))
+            yield speed_row(text, combine, arguments.repeats)
+
+
+def memory(arguments):
+    for name, job in ("word count", JOB), ("a secondary sort", SECONDARY_SORT):
+        small, large = (
+            f"At {SIZE.format(size)}: {peaks(job, size)}"
+            for size in (arguments.size // 10, arguments.size)
+        )
+        yield (
+            f"| A task's memory in {name}, with a spill limit of {SIZE.format(SPILL_LIMIT)} "
+            f"| {small} | {large} | No growth past the spill limit |"
+        )
+
+
+def cost_of_rounds(workload, iterations):
+    experiment = {
+        "topology": "home-broadband",
+        "workload": workload | {"iterations": iterations},
+        "boinc": {"replicas": 1},
+    }
+    with TemporaryDirectory() as folder:
+        start = cpu_seconds()
+        summary = testbed.run(experiment, simulate=True, out=Path(folder, "run")).summary
+        seconds = cpu_seconds() - start
+    if summary["jobs"] != [{"name": "job-0", "status": "succeeded", "rounds": iterations}]:
+        sys.exit(f"The rounds did not all run: {summary['errors']}")
+    return seconds
+
+
+def rounds(arguments):
+    for name, workload in ITERATED.items():
+        cost_of_rounds(workload, 2)  # so that no timed run pays for the imports
+        times = [
+            [cost_of_rounds(workload, iterations) for iterations in (10, 100)]
+            for _ in range(arguments.repeats)
+        ]
+        few, many = map(median, zip(*times, strict=True))
+        yield (
+            f"| The CPU of 100 rounds of {name} | 10 rounds: {few:.2f} s "
+            f"| {many:.2f} s, {many / few:.1f} times | At most 12 times |"
+        )
+
+
+if __name__ == "__main__":
+    figures = {each.__name__: each for each in (speed, memory, rounds)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("figures", nargs="*", help=f"any of {', '.join(figures)}; by default, all")
+    parser.add_argument("--size", default="25MB", type=lambda text: round(SIZE.parse(text)))
+    parser.add_argument("--repeats", default=1, type=int)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.figures) - figures.keys():
+        parser.error(f"no figure is named {min(unknown)}. Choose from {', '.join(figures)}.")
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    for name in arguments.figures or figures:
+        for row in figures[name](arguments):
+            print(row, flush=True)

@@ -151,12 +151,13 @@ def _next_step(section: dict[str, Any] | list[Any], key: str, label: str) -> tup
     if isinstance(section, dict):
         step, _, rest = key.partition(".")
         return step, rest
-    positions = {_entry_name(entry, position): position for position, entry in enumerate(section)}
+    named = {_entry_name(entry, position): position for position, entry in enumerate(section)}
+    positions = {str(position): position for position in range(len(section))} | named
     for name in sorted(positions, key=len, reverse=True):  # a name may itself hold dots
         if f"{key}.".startswith(f"{name}."):
             return positions[name], key[len(name) + 1 :]
     name = key.partition(".")[0]
-    raise BadInput(f"{label}: no entry is named '{name}'. {suggest(name, positions)}")
+    raise BadInput(f"{label}: no entry is named '{name}'. {suggest(name, named)}")
 
 
 def _parse(text: str, label: str) -> tuple[Node | None, Any]:

@@ -39,6 +39,7 @@ class History:
         self.transfers = {kind: array("d") for kind in ("server", "peer", "upload")}
         self.decided: set[str] = set()  # units
         self.endings: dict[int, Cause] = {}  # by job
+        self.ended: dict[int, float] = {}  # by job, whether it finished or failed
         self.last_report: Cause | None = None
         buffer = experiment.boinc.buffer
         self._room = Counter({n.name: n.slots + buffer for n in experiment.topology.everyone})
@@ -66,6 +67,7 @@ class History:
                 waited = [cause for cause in ready if cause.time >= time - _SAME_MOMENT_SECONDS]
                 self._opened[event.job] = waited[0] if waited else Cause(time, job=event.job)
             case events.JobFinished() | events.JobFailed():
+                self.ended[event.job] = time
                 self.endings[event.job] = self.last_report or self._opened[event.job]
             case events.UnitCreated():
                 self._want(event.unit, event.unsent, self._opened[event.job])

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise, zip_longest
-from math import inf
+from math import ceil, inf
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -22,7 +22,7 @@ from testbed.words import short
 
 MOST_ROWS = 60
 CHOSEN_ROWS = 24  # when there are more nodes than that
-_MOST_ARRIVALS, _MOST_JOB_ROWS = 100, 30
+_MOST_ARRIVALS, _MOST_JOB_ROWS, _MOST_PIECES = 100, 30, 10
 _MOST_SHAPES = 1500  # of one kind: more are drawn as a picture, which is smaller
 
 WORK = {"download": SKY, "map": GREEN, "reduce": PURPLE, "set-up, clean-up": "#7b8794"}
@@ -36,6 +36,7 @@ _BARS: dict[str, dict[str, object]] = {  # in the order of painting
     "paused": {"facecolor": "#ffffffcc", "edgecolor": RED, "hatch": "...."},
     "critical path": {"facecolor": "none", "edgecolor": INK, "linewidth": 1.1},
 }
+_JOB_SHADES = "#1f3a5f", "#4f6f99"
 _MARKS = {"deadline missed": "d", "wrong or failed": "x"}
 
 Bar = tuple[str, float, float, float, float]  # kind, from, until, top, bottom
@@ -45,7 +46,7 @@ def timeline(run: StoredRun) -> Chart:
     nodes, everyone = _rows(run), len(run.experiment.topology.clients)
     lanes = [_lanes(run.tally.tasks.by_node.get(node, [])) for node in nodes]
     row = 0.3 if len(nodes) <= 8 else 0.22 if len(nodes) <= 16 else 0.15
-    jobs = len(run.tally.jobs)
+    jobs = len(job_settings(run.experiment.workload))
     is_workflow = jobs <= _MOST_JOB_ROWS and (
         any(input_jobs(run.experiment.workload)) or any(j.rounds for j in run.tally.jobs.values())
     )
@@ -90,7 +91,7 @@ def timeline(run: StoredRun) -> Chart:
         )
     keys += mark_faults(axes, run)
     if is_workflow:
-        _draw_jobs(figure.axes[0], run)
+        _draw_jobs(figure.axes[0], axes, run)
     elif 1 < len(run.tally.jobs) <= _MOST_ARRIVALS:
         arrivals = [job.submitted - run.began for job in run.tally.jobs.values()]
         edge = [-0.6] * len(arrivals)
@@ -102,7 +103,8 @@ def timeline(run: StoredRun) -> Chart:
     figure.legend(handles=keys, loc="outside upper center", ncols=6, handlelength=1.4)
     caption = "Tasks that a node holds at once lie one above the other."
     if is_workflow:
-        caption = f"The top rows show the jobs, with their rounds numbered. {caption}"
+        rounds = ", with their rounds numbered" * any(j.rounds for j in run.tally.jobs.values())
+        caption = f"The top rows show the jobs{rounds}. {caption}"
     if everyone > MOST_ROWS:
         caption += (
             f" These are {len(set(nodes) - {SERVER})} of the {everyone:,} nodes: first those on "
@@ -145,20 +147,36 @@ def mark_faults(axes: Axes, run: StoredRun) -> list[Line2D]:
     return lines[:1]
 
 
-def _draw_jobs(axes: Axes, run: StoredRun) -> None:
-    """A bar for each job, cut into its rounds."""
+def _draw_jobs(axes: Axes, tasks: Axes, run: StoredRun) -> None:
+    """A bar for each job, cut into its rounds. Lines carry the cuts down among the tasks."""
     settings = job_settings(run.experiment.workload)
-    for y, job in enumerate(run.tally.jobs.values()):
-        edges = [*(job.rounds or [job.submitted]), job.finished or run.ended]
-        for number, (began, ended) in enumerate(pairwise(edges), start=1):
-            left, width = began - run.began, ended - began
-            axes.barh(y, width, 0.7, left, color=BLUE, alpha=1 if number % 2 else 0.7, linewidth=0)
-            if job.rounds and width > run.seconds / 40:
-                axes.text(left + width / 2, y, str(number), ha="center", va="center", color="white")
-    names = [short(job_name(settings[number], number)) for number in run.tally.jobs]
+    for y in range(len(settings)):
+        job = run.tally.jobs.get(y)
+        if not job or job.failed:
+            fate = "failed" if job else "not started"
+            axes.text(1.01, y, fate, color=RED, va="center", transform=axes.get_yaxis_transform())
+        if not job:
+            continue
+        ended = run.history.ended.get(y, run.ended)
+        edges = np.subtract([*(job.rounds or [job.submitted]), ended], run.began)
+        rounds = len(edges) - 1
+        # Short rounds share a piece, whose label is their range.
+        room = int(_MOST_PIECES * (edges[-1] - edges[0]) / (run.seconds or 1))
+        each = 1 if rounds <= 2 * room else ceil(rounds / max(1, room))
+        for piece, (first, last) in enumerate(pairwise([*range(0, rounds, each), rounds])):
+            left, width = edges[first], edges[last] - edges[first]
+            axes.barh(y, width, 0.7, left, color=_JOB_SHADES[piece % 2], linewidth=0)
+            tasks.axvline(left, color=_JOB_SHADES[0], linewidth=0.6, zorder=0)
+            label = f"{first + 1}\N{EN DASH}{last}" if last > first + 1 else str(last)
+            if job.rounds and width > len(label) * run.seconds / 100:
+                axes.text(left + width / 2, y, label, ha="center", va="center_baseline", color="w")
+    names = [short(job_name(job, number)) for number, job in enumerate(settings)]
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(length=0)
+    axes.set_ylabel("Job")
+    tasks.set_ylabel("Node")
+    axes.figure.align_ylabels()
 
 
 def _rows(run: StoredRun) -> list[str]:

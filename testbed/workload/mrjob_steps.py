@@ -17,7 +17,7 @@ from testbed.experiment import hadoop_options as names
 from testbed.experiment.base import Problem
 from testbed.experiment.streaming import MrjobScript
 from testbed.experiment.workflow import FromJobs
-from testbed.experiment.workload import Job
+from testbed.experiment.workload import MAX_MAP_OUTPUTS, Job
 from testbed.mapreduce.program import TASK_ENVIRONMENT
 from testbed.workload.streaming_jobs import StreamingStep, streaming_job
 
@@ -63,6 +63,10 @@ def inspect_mrjob(script: MrjobScript, job: Job) -> MrjobClass:
         _require_a_fit(described["steps"], job)
         launch = _Launch(described, job.label)
         steps = [_step(described, n, launch, job.reduces) for n in range(len(described["steps"]))]
+        if job.maps * (most := max(step.reduces for step in steps)) > MAX_MAP_OUTPUTS:
+            raise Problem(
+                f"a step has {most} reduces, which is too many for its `maps`. Lower one."
+            )
     except Problem as problem:
         raise BadInput(": ".join(map(str, [script.mrjob, *problem.at, problem]))) from None
     tuning = (name for step in described["steps"] for name in step["jobconf"])
@@ -158,7 +162,7 @@ def _step(described: dict[str, Any], number: int, launch: _Launch, reduces: int)
     mapper, combiner, reducer = (launch.command(step, number, role) for role in _ROLES)
     job = streaming_job(mapper or "cat", combiner, reducer, tuning | settings)
     job = job._replace(
-        environment=job.environment | described.get("cmdenv", {}),
+        cmdenv=tuple(described.get("cmdenv", {}).items()),
         verbatim=all(settings.get(name, "\t") == "\t" for name in _SEPARATORS),
         whole_files=bool(step.get("input_manifest")),
     )

@@ -11,10 +11,18 @@ pytestmark = pytest.mark.containers
 SPIN = "import time\ndef map(line):\n while time.process_time() < 0.5: pass\n yield 'done', 1"
 
 
-def test_awk_on_a_mininet_ring(tmp_path):
+def test_awk_with_a_combiner_on_a_mininet_ring(tmp_path):
     save_examples(tmp_path)
     ring = f"--set=topology={REPOSITORY / 'topologies' / 'ring.py'}"
-    assert run(tmp_path / "awk.yaml", ring, out=tmp_path / "run").output == WORDS
+    combiner = "--set=workload.job.combiner=echo reporter:counter:map,combine,1 >&2; awk -f sum.awk"
+    result = run(tmp_path / "awk.yaml", ring, combiner, out=tmp_path / "run")
+    assert result.output == WORDS and result.summary["counters"]["map"]["combine"] > 0
+
+
+def test_an_mrjob_class_of_two_steps(tmp_path):
+    save_examples(tmp_path)
+    result = run(tmp_path / "commonest.yaml", "--set=boinc.replicas=1", out=tmp_path / "run")
+    assert result.output == {"2": '"whale"'} and result.summary["output_checked"]
 
 
 def test_sound_jobs_finish_and_each_faulty_one_ends_with_its_cause(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from helpers import Run, write_experiment
@@ -19,6 +20,7 @@ from mrjob_examples import (
 from testbed import runner
 from testbed.errors import BadInput
 from testbed.experiment import load_experiment
+from testbed.studies.files import files_of, relocated
 from testbed.workload import mrjob_steps
 from testbed.workload.job_package import pack
 
@@ -90,7 +92,8 @@ def test_files_settings_commands_and_counters(tmp_path):
         import os, neighbour
         self.increment_counter("lines", "read")
         texts = [open(path).read() for path in ("renamed", "table/b.txt", "unpacked/b.txt")]
-        yield line[0], [*texts, neighbour.WORD, os.environ["my_name"], os.environ["GIVEN"]]
+        settings = [os.environ[name] for name in ("my_name", "OMP_NUM_THREADS")]
+        yield line[0], [*texts, neighbour.WORD, *settings]
 
     def steps(self):
         return [
@@ -104,7 +107,7 @@ def test_files_settings_commands_and_counters(tmp_path):
     for name, text in (files | {"my job.py": HEAD + body + TAIL}).items():
         (code / name).write_text(text)
     shutil.make_archive(code / "packed", "zip", code / "table")
-    result = run(tmp_path, "code/my job.py", ["--cmdenv", "GIVEN=$x y"], maps=1)
+    result = run(tmp_path, "code/my job.py", ["--cmdenv", "OMP_NUM_THREADS=$x y"], maps=1)
     value = json.dumps(["a", "b", "b", "c", "step", "$x y"])
     assert lines_of(result) == [f'"{letter}"\t{value}'.encode() for letter in "OTot"]
     assert len(list((result.folder / "output").iterdir())) == 3
@@ -132,6 +135,32 @@ def test_files_settings_commands_and_counters(tmp_path):
 def test_what_cannot_run_is_refused_before_the_run(tmp_path, script, args, words):
     with pytest.raises(BadInput, match=words):
         run(tmp_path, EXAMPLES / f"{script}.py", args)
+
+
+@pytest.mark.parametrize(
+    ("args", "workload", "words"),
+    [
+        ([], {"reduces": 0}, "`reduces` cannot be 0"),
+        ([], {"iterations": 2}, "`mapper_raw` cannot read an earlier job or round"),
+        (["-D", "mapreduce.job.reduces=1000"], {"maps": 2000}, "too many for its `maps`"),
+    ],
+)
+def test_settings_that_do_not_fit_the_class_are_refused(tmp_path, args, workload, words):
+    with pytest.raises(BadInput, match=words):
+        run(tmp_path, EXAMPLES / "mr_text_classifier.py", args, **workload)
+
+
+def test_a_file_argument_follows_a_sweep_to_another_machine(tmp_path):
+    write_texts(tmp_path / "in")
+    (tmp_path / "stop.txt").write_text("the")
+    workload = workload_of(EXAMPLES / "mr_most_used_word.py", ["--stop-words-file", "stop.txt"])
+    experiment = load_experiment(write_experiment(tmp_path, workload=workload))
+    for file in (files := files_of(experiment)):
+        (copy := Path(f"{tmp_path}/there{file}")).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    sources = pack(relocated(experiment, files, tmp_path / "there").workload).sources
+    assert sources.keys() == {"mr_most_used_word.py", "stop_words.txt", "stop.txt"}
+    assert all(path.is_relative_to(tmp_path / "there") for path in sources.values())
 
 
 def test_a_testbed_without_mrjob_says_how_to_add_it(tmp_path, monkeypatch):

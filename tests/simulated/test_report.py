@@ -184,6 +184,20 @@ def test_a_failed_run_gets_its_page(tmp_path, view):
     assert "The timeout of 7 s passed" in tab.inner_text(".notice")
 
 
+def test_the_timeline_numbers_rounds_and_shows_what_became_of_each_job(tmp_path, view):
+    jobs = [
+        {"name": "few", "maps": 1, "model": {"map": "10s"}, "iterations": 3},
+        {"name": "many", "maps": 1, "model": {"map": "1s", "spread": 0}, "iterations": 40},
+        {"name": "bad", "job": {"mapper": "false"}, "input": {"generate": "1kB"}, "maps": 1},
+        {"name": "later", "input": {"from": "bad"}},
+    ]
+    file = write_experiment(tmp_path, workload={"jobs": jobs}, boinc={"replicas": 1})
+    cli("run", file, "--simulate", "--out", tmp_path / "run")
+    labels = view(tmp_path / "run" / "report.html").locator("#timeline text").all_text_contents()
+    assert {"few", "3", "bad", "failed", "later", "not started"} <= set(labels)
+    assert any(label.endswith("\N{EN DASH}40") for label in labels)
+
+
 def test_an_interrupted_run_gets_its_page(tmp_path, view):
     workload = {"maps": 20_000, "reduces": 0, "model": {"map": "1s"}}
     file, events = write_experiment(tmp_path, workload=workload), tmp_path / "run" / "events.jsonl"

@@ -130,6 +130,11 @@ def test_commands_see_the_settings(tmp_path):
     assert parts(run(tmp_path, "a\n", job, reduces=3)) == [[], [], lines]
 
 
+def test_a_parameter_overrides_an_option(tmp_path):
+    job = {"mapper": "printenv my_name", "options": {"my.name": "option"}}
+    assert parts(run(tmp_path, "a\n", job, parameters={"my_name": "given"})) == [["given\t"]]
+
+
 def test_a_status_may_be_allowed_but_not_a_missing_command(tmp_path_factory):
     job = {"mapper": "grep b", "options": {"stream.non.zero.exit.is.failure": False}}
     assert parts(run(tmp_path_factory.mktemp("a"), "a\nb\n", job)) == [["b\t"]]

@@ -187,6 +187,14 @@ def test_the_check_covers_a_later_job_and_can_be_turned_off_for_one(testbed):
     assert summary["output_checked"] and not summary["check_output"]
 
 
+def test_the_terminal_and_the_page_say_that_the_check_was_off(tmp_path):
+    workload = {"input": write("in", "a\n"), "maps": 1, "reduces": 1, "check_output": False}
+    file = write_experiment(tmp_path, workload=workload, boinc=ONE)
+    printed = cli("run", file, "--simulate", "--out", "run").stdout
+    for text in printed, Path("run/report.html").read_text():
+        assert "check_output: false" in text and "modelled job" not in text
+
+
 def test_modelled_jobs_chain_and_iterate(testbed):
     first = {"name": "a", "at": "5s", "model": MODEL, "maps": 4, "reduces": 2, "iterations": 3}
     result = run(testbed, [{"input": {"from": "a"}, "model": MODEL, "maps": 3}, first], 4)

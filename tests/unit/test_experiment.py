@@ -132,6 +132,13 @@ def test_set_reaches_list_entries_bundled_topologies_and_short_forms(load):
     assert (replicas.map, replicas.reduce) == (3, 2)
 
 
+@pytest.mark.parametrize(("entry", "maps"), [("a", [7, 1, 1]), ("1", [1, 7, 1]), ("0", [1, 1, 7])])
+def test_set_takes_a_position_unless_an_entry_has_it_as_its_name(load, entry, maps):
+    jobs = [{"name": name, "task_time": "1s", "maps": 1} for name in ("a", "b", "0")]
+    experiment = load(CLEAN, f"workload={{jobs: {jobs}}}", f"workload.jobs.{entry}.maps=7")
+    assert [job.maps for job in experiment.workload.jobs] == maps
+
+
 @pytest.mark.parametrize(
     ("flag", "words"),
     [

@@ -7,6 +7,7 @@ from testbed.boinc.wire import uploads
 from testbed.boinc.wire.elements import Malformed, parse
 from testbed.boinc.wire.replies import Project, read_reply, write_reply
 from testbed.boinc.wire.requests import read_request, write_request
+from testbed.mapreduce.counters import read_totals
 
 PROJECT = Project("http://server/", epoch=1000.0)
 FILE = File("job0-map0_1_0", 390, "0" * 32)
@@ -52,6 +53,27 @@ def test_a_plain_boinc_request_is_understood():
     )
     assert (request.wanted > 0, request.host.address, request.may_wait) == (True, None, False)
     assert request.reports == (Report("t", (File("t_0", 390, "ab"),)),)
+
+
+def test_what_a_program_printed_follows_the_stock_clients_version():
+    def report(state, status):
+        result = f"""<result><name>t</name><state>{state}</state><exit_status>{status}</exit_status>
+<stderr_out>
+<core_client_version>7.20.5</core_client_version>
+<![CDATA[
+<stderr_txt>
+1 < 2
+testbed-counters:YSxiLDM=
+
+</stderr_txt>
+]]>
+</stderr_out></result></scheduler_request>"""
+        data = write_request(WorkRequest(HostInfo("n", 1, 1, 1.0, None, None), 1), "key")
+        data = data.replace(b"</scheduler_request>", result.encode())
+        return read_request(data, {"key": "n"}).reports[0]
+
+    assert read_totals(report(5, 0).counters) == {"a": {"b": 3}}
+    assert "1 < 2" in report(5, 0).printed and "1 < 2" in report(3, 1).error
 
 
 @pytest.mark.parametrize(

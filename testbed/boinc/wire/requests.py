@@ -105,10 +105,12 @@ def _read_result(result: Element) -> Report:
     outcome = xml.whole(result, "state"), xml.whole(result, "exit_status")
     if missing := result.findall("mapreduce/file_info"):
         return Report(name, missing=tuple(map(xml.read_input_info, missing)))
+    # The stock client puts an element with its version before the program's text.
+    stderr = "".join(text for each in result.iterfind("stderr_out") for text in each.itertext())
     if outcome == _SUCCEEDED:
         outputs = tuple(map(xml.read_file_info, result.iterfind("file_info")))
-        printed, counters = split_totals(result.findtext("stderr_out") or "")
+        printed, counters = split_totals(stderr)
         return Report(name, outputs, printed=printed, counters=counters)
     if outcome == _ABORTED:
         return Report(name, aborted=True)
-    return Report(name, error=result.findtext("stderr_out") or f"Exit status {outcome[1]}.")
+    return Report(name, error=stderr or f"Exit status {outcome[1]}.")

@@ -36,6 +36,7 @@ class StreamingJob(NamedTuple):
     exit_is_failure: bool
     verbatim: bool = False  # as in mrjob's runner, a line with no separator is not given one
     whole_files: bool = False  # for mrjob's `mapper_raw`
+    cmdenv: tuple[tuple[str, str], ...] = ()  # mrjob's, which override all other variables
 
 
 def mapped(job: StreamingJob, task: TaskContext) -> Pairs:
@@ -119,7 +120,8 @@ def _printed(
     job: StreamingJob, role: str, path: str, settings: dict[str, str], arguments: Iterable[str] = ()
 ) -> Iterator[str]:
     command = getattr(job, role)
-    environment = job.environment | settings | dict(os.environ)  # `parameters` have the last word
+    # The job's `parameters` are in `os.environ`, and override its options, as `-cmdenv` does.
+    environment = job.environment | settings | dict(os.environ) | dict(job.cmdenv)
     environment["PATH"] = os.getcwd() + os.pathsep + environment["PATH"]
     with open(path, "rb") as stdin:
         process = subprocess.Popen(
