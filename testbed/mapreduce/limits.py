@@ -34,7 +34,7 @@ def run_within(
 
         faulthandler.dump_traceback_later(limits.seconds, exit=True)
         return work()
-    _adopt_orphans()
+    adopt_orphans()
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGUSR1, show_stack)
@@ -46,10 +46,14 @@ def run_within(
         finally:
             os._exit(1)
     status = _Watchdog(child, limits).wait()
+    end_own_descendants()
+    return status
+
+
+def end_own_descendants() -> None:
     with suppress(ChildProcessError):
         while kill_descendants(os.getpid()):
             os.wait()
-    return status
 
 
 def kill_descendants(pid: int) -> bool:
@@ -60,7 +64,7 @@ def kill_descendants(pid: int) -> bool:
     return bool(descendants)
 
 
-def _adopt_orphans() -> None:
+def adopt_orphans() -> None:
     """So that a process that detaches itself from the job stays our descendant."""
     if sys.platform == "linux":
         import ctypes

@@ -14,6 +14,8 @@ from mrjob.job import MRJob
 from mrjob.setup import parse_legacy_hash_path
 from mrjob.util import expand_path
 
+from testbed.mapreduce.limits import adopt_orphans, end_own_descendants
+
 
 def _description(job: Any) -> dict[str, Any]:
     """What mrjob would give its own runner, without the settings that are not in use."""
@@ -50,7 +52,11 @@ def main() -> None:
 
     MRJob.run_job = describe
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    adopt_orphans()
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        end_own_descendants()
 
 
 if __name__ == "__main__":

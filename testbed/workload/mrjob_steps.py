@@ -18,6 +18,7 @@ from testbed.experiment.base import Problem
 from testbed.experiment.streaming import MrjobScript
 from testbed.experiment.workflow import FromJobs
 from testbed.experiment.workload import MAX_MAP_OUTPUTS, Job
+from testbed.mapreduce.limits import kill_descendants
 from testbed.mapreduce.program import TASK_ENVIRONMENT
 from testbed.workload.streaming_jobs import StreamingStep, streaming_job
 
@@ -84,22 +85,27 @@ def _ask(script: MrjobScript, parameters: Mapping[str, str], seconds: float) -> 
     with TemporaryDirectory() as folder:
         answer, printed = Path(folder, "answer"), Path(folder, "printed")
         with printed.open("wb") as output:
-            try:
-                status = subprocess.call(
-                    [sys.executable, "-BP", _PROBE, answer, script.mrjob, *script.args],
-                    # On a sweep's other machines the folder exists only if a file came from it.
-                    cwd=script.folder if os.path.isdir(script.folder) else folder,
-                    env=TASK_ENVIRONMENT | {"HOME": os.path.expanduser("~")} | dict(parameters),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    timeout=seconds,
-                )
-            except subprocess.TimeoutExpired:
-                raise Problem(
-                    f"it did not call its class's `run()` in {seconds:g} s. Move slow work into "
-                    "`mapper_init`, or raise `workload.time_limit`."
-                ) from None
+            process = subprocess.Popen(
+                [sys.executable, "-BP", _PROBE, answer, script.mrjob, *script.args],
+                # On a sweep's other machines the folder exists only if a file came from it.
+                cwd=script.folder if os.path.isdir(script.folder) else folder,
+                env=TASK_ENVIRONMENT | {"HOME": os.path.expanduser("~")} | dict(parameters),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise Problem(
+                f"it did not call its class's `run()` in {seconds:g} s. Move slow work into "
+                "`mapper_init`, or raise `workload.time_limit`."
+            ) from None
+        finally:
+            if process.returncode is None:
+                kill_descendants(process.pid)
+                process.kill()
+                process.wait()
         if answer.exists():
             return dict(json.loads(answer.read_text()))
         if status:

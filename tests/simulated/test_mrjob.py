@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import Run, write_experiment
 from mrjob_examples import (
@@ -161,6 +162,14 @@ def test_a_file_argument_follows_a_sweep_to_another_machine(tmp_path):
     sources = pack(relocated(experiment, files, tmp_path / "there").workload).sources
     assert sources.keys() == {"mr_most_used_word.py", "stop_words.txt", "stop.txt"}
     assert all(path.is_relative_to(tmp_path / "there") for path in sources.values())
+
+
+def test_asking_a_script_for_its_steps_leaves_no_process(tmp_path):
+    start = "import os; os.system('setsid sleep 60 & echo $! >pid')\n"
+    (tmp_path / "job.py").write_text(f"{start}{HEAD}    def mapper(self, *pair): yield pair{TAIL}")
+    write_texts(tmp_path / "in")
+    pack(load_experiment(write_experiment(tmp_path, workload=workload_of("job.py"))).workload)
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
 def test_a_testbed_without_mrjob_says_how_to_add_it(tmp_path, monkeypatch):
