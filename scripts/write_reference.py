@@ -17,6 +17,7 @@ SECTIONS = {
     "Topology": ("`topology`", None),
     "Access": ("`topology.server`", None),
     "NodeGroup": ("An entry of `topology.nodes`", "Access"),
+    "Availability": ("A group's `availability`", None),
     "Trunk": ("An entry of `topology.links`", None),
     "Job": ("`workload`: one job", None),
     "JobList": ("`workload`: a list of jobs", None),

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 from testbed.events import Record, RunStopped
 from testbed.faults.injector import FaultInjector
+from testbed.words import listed
 
 _GRACE_SECONDS = 10  # for the application to notice the timeout, and say what it was waiting for
 
@@ -12,7 +13,7 @@ _GRACE_SECONDS = 10  # for the application to notice the timeout, and say what i
 class Application(ABC):
     @abstractmethod
     async def start(self) -> None:
-        """Give each node its program, and return when all are ready for work."""
+        """Give each node its program, and return when those online are ready for work."""
 
     @abstractmethod
     async def run(self) -> None:
@@ -34,6 +35,7 @@ class Application(ABC):
 async def run_application(
     application: Application, injector: FaultInjector, record: Record, timeout: float | None
 ) -> None:
+    await injector.prepare()
     await application.start()
     async with asyncio.TaskGroup() as group:
         faults = await injector.begin(group)
@@ -61,4 +63,6 @@ async def _stop_when_stuck(
     while not cause:
         await asyncio.sleep(pause := pause * 1.05)
         cause = await application.why_stuck(injector.gone)
+    if ended := sorted(injector.past_their_trace):
+        cause = f"the availability trace has ended for {listed(ended)}, and {cause}"
     record(RunStopped(f"The run cannot finish: {cause}"))

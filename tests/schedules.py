@@ -1,5 +1,6 @@
 """Seeded random clusters, settings, jobs and faults, for the soak tests of both worlds."""
 
+from pathlib import Path
 from random import Random
 
 from helpers import settings
@@ -13,6 +14,7 @@ NODES = [f"n-{number}" for number in range(1, 7)]
 MOMENTS = [name for name in TRIGGERS if not name.startswith(("setup", "cleanup"))]
 REAL = {"input": {"generate": "30kB"}, "combine": False}
 MODELLED = {"model": {"input": "30kB", "map_output": "40kB", "output": "5kB", "map": "400ms"}}
+TRACE = Path(__file__).with_name("soak_trace.csv")
 # What a run that cannot succeed may end with.
 CAUSES = "too few nodes are left", "stopped for good", "cannot reach a quorum", "was lost"
 
@@ -54,6 +56,28 @@ def random_groups(random, transfers):
     return [group | {"up": "2Mbit/s", "delay": "5ms"} for group in groups]
 
 
+def random_volunteers(random):
+    """A group whose nodes are drawn, and come and go."""
+    spells = {"weibull": {"shape": 0.7, "scale": "3s"}}, {"uniform": ["0s", "4s"]}, "2s"
+    availability = [
+        {"up": random.choice(spells), "down": random.choice(spells)},
+        {"daily": "00:00:02-00:00:05"},
+        {"trace": str(TRACE)},
+        None,
+    ]
+    return {
+        "name": "drawn",
+        "count": random.randint(1, 3),
+        "speed": {"lognormal": {"median": 1, "sigma": 0.3}},
+        "up": {"choice": ["1Mbit/s", "4Mbit/s"]},
+        "delay": {"uniform": ["1ms", "10ms"]},
+        "memory": {"uniform": ["100MB", "400MB"]},
+        "nat": "30%",
+        "joins": random.choice(["0s", {"exponential": {"mean": "2s"}}]),
+        "availability": random.choice(availability),
+    }
+
+
 def random_job(random, real):
     shape = {"maps": random.randint(1, 6), "reduces": random.randint(0, 3)}
     job = (REAL if real else MODELLED) | shape | {"memory": random.choice(["64MB", "200MB"])}
@@ -90,6 +114,8 @@ def random_experiment(seed, real):
         "transfers": random.choice(["server", "peers", "peers-only"]),
     }
     groups = random_groups(random, boinc["transfers"])
+    if (own := Random(f"volunteers/{seed}")).random() < 0.5:
+        groups.append(random_volunteers(own))
     others = [group["name"] for group in groups]
     faults = [random_fault(random, others) for _ in range(random.randint(1, 5))]
     if random.random() < 0.3:

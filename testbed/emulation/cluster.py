@@ -90,10 +90,11 @@ class EmulatedCluster:
             raise CannotEmulate(f"the nodes did not all start: {cause}") from error
 
     async def launch(self, roles: Mapping[str, actors.Role]) -> None:
-        """Returns once each of these nodes takes calls."""
+        """Returns once each of these nodes takes calls. One that is dead begins on its return."""
         for name, role in roles.items():
             self._nodes[name].role = role
-        await asyncio.gather(*(self._play(self._nodes[name], Behaviour()) for name in roles))
+        alive = [self._nodes[name] for name in roles if self._nodes[name].actor]
+        await asyncio.gather(*(self._play(node, Behaviour()) for node in alive))
 
     async def call(self, node: str, method: str, *arguments: object) -> Any:
         """Call a coroutine of a node's role. Raises ConnectionError if the node is dead."""

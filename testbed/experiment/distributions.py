@@ -195,6 +195,13 @@ class Empirical(_Discrete):
         return self.file.values
 
 
+def distribution_of(value: float | Distribution, quantity: Quantity) -> Distribution:
+    """A fixed value is a choice of one."""
+    if isinstance(value, Distribution):
+        return value
+    return Choice(quantity, {"choice": [quantity.write(value)]}, (value,))
+
+
 _EXAMPLES = {
     "uniform": "[LOW, HIGH]",
     "choice": "[A, B, C]",

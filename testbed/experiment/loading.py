@@ -4,7 +4,7 @@ import io
 import json
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -117,12 +117,18 @@ def load_power(model: Power, overrides: Iterable[str]) -> Power:
     return _validate(_OnlyPower, document).power
 
 
-def dump_experiment(experiment: Experiment) -> str:
-    """YAML with every default filled in, which loads as the same experiment."""
+def dump_experiment(experiment: Experiment, copies: Mapping[str, str] | None = None) -> str:
+    """YAML with every default filled in, which loads as the same experiment.
+
+    `copies` has the paths to write in place of those of the population's files.
+    """
+    written = experiment.as_written()
+    if copies:
+        _replace_population_files(written, lambda file, _: copies[file])
     yaml, text = YAML(), io.StringIO()
     yaml.default_flow_style = None
     yaml.width = 1000
-    yaml.dump(experiment.as_written(), text)
+    yaml.dump(written, text)
     return text.getvalue()
 
 
@@ -165,19 +171,27 @@ def _write_out(document: Document, undilated: bool) -> None:
 def _find_population_files(document: Document) -> None:
     """Make the paths in the groups of nodes absolute. Checking an experiment reads those files."""
 
-    def found(value: Any, *path: str | int) -> Any:
-        if isinstance(value, dict):
-            return {key: found(each, *path, key) for key, each in value.items()}
-        if path[-1] not in ("sample", "trace") or not isinstance(value, str):
-            return value
+    def found(written: str, path: KeyPath) -> str:
         with reporting_errors(document, *path) as folder:
-            if not os.path.isfile(file := folder / os.path.expanduser(value)):
+            if not os.path.isfile(file := folder / os.path.expanduser(written)):
                 raise Problem(f"there is no file {file.absolute()}. Correct the path.")
         return str(file.resolve())
 
-    topology = document.values.get("topology")
+    _replace_population_files(document.values, found)
+
+
+def _replace_population_files(values: dict[str, Any], new: Callable[[str, KeyPath], str]) -> None:
+    def replaced(value: Any, *path: str | int) -> Any:
+        if isinstance(value, dict):
+            return {key: replaced(each, *path, key) for key, each in value.items()}
+        is_file = path[-1] in ("sample", "trace") and isinstance(value, str)
+        return new(value, path) if is_file else value
+
+    topology = values.get("topology")
     if isinstance(topology, dict) and isinstance(groups := topology.get("nodes"), list):
-        topology["nodes"] = [found(each, "topology", "nodes", n) for n, each in enumerate(groups)]
+        topology["nodes"] = [
+            replaced(each, "topology", "nodes", n) for n, each in enumerate(groups)
+        ]
 
 
 def _read_topology(document: Document, written: dict[str, Any], undilated: bool) -> dict[str, Any]:

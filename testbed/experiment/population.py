@@ -7,11 +7,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer, TypeAdapter, WithJ
 from testbed.experiment.base import Number, Problem
 from testbed.experiment.distributions import Distribution, Drawable, Quantity
 from testbed.experiment.links import Delay, LinkRate
-from testbed.experiment.units import DURATION, RATE, SHARE, SIZE, Size
+from testbed.experiment.units import DURATION, RATE, SHARE, SIZE, Duration, Size, within
 
 RECORD = "nodes.json"  # in a run folder
 
 _CHANCE = Quantity(SHARE, 0, 1)
+TIME = Quantity(DURATION, 0, DURATION.parse("3650d"))
 
 
 class Draw(NamedTuple):
@@ -24,6 +25,9 @@ class Draw(NamedTuple):
     delay: float
     memory: int | None
     nat: bool
+    joins: float = 0.0
+    first_online: float | None = 0.0  # None if it never is
+    trace_host: str | None = None
 
 
 def _read_nat(written: Any) -> bool | float:
@@ -41,6 +45,9 @@ DrawnSpeed = Annotated[
 DrawnRate = Annotated[float | Distribution, Drawable(LinkRate, Quantity(RATE, 8e3, 1e12))]
 DrawnDelay = Annotated[float | Distribution, Drawable(Delay, Quantity(DURATION, 0, 2))]
 DrawnSize = Annotated[int | Distribution, Drawable(Size, Quantity(SIZE, 0, 1e15))]
+DrawnTime = Annotated[
+    float | Distribution, Drawable(Annotated[Duration, within(DURATION, "0s", "3650d")], TIME)
+]
 Nat = Annotated[
     bool | float,
     BeforeValidator(_read_nat),

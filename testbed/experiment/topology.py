@@ -9,19 +9,30 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from testbed.errors import suggest
-from testbed.experiment.base import AnyCase, KeyPath, Name, Problem, Section, Whole
+from testbed.experiment.availability import ALWAYS, Availability, Interval, alternation, timetable
+from testbed.experiment.base import AnyCase, KeyPath, Name, Problem, Section, Whole, later_key
 from testbed.experiment.distributions import Distribution, Empirical
 from testbed.experiment.links import CORE, FRAME_BYTES, Access, Link, Trunk
-from testbed.experiment.population import Draw, DrawnDelay, DrawnRate, DrawnSize, DrawnSpeed, Nat
+from testbed.experiment.population import (
+    Draw,
+    DrawnDelay,
+    DrawnRate,
+    DrawnSize,
+    DrawnSpeed,
+    DrawnTime,
+    Nat,
+)
 
 if TYPE_CHECKING:
     from testbed.experiment.routing import Routing
+    from testbed.experiment.trace_files import Replay
 
 SERVER = "server"
 RESERVED_NAMES = (SERVER, "trigger")
 SERVER_CORES = 4  # only set-up and clean-up tasks use them
 MAX_NODES = 20_000
 MAX_LINKS = 2_000
+_DRAWABLE = "speed", "up", "down", "delay", "memory", "nat", "joins"
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class Node:
     client: str | None = None  # None on the server
     router: str = CORE
     nat: bool = False
+    starts_online: bool = True  # the first job waits only for those that do
 
     @property
     def shares_one_slot(self) -> bool:
@@ -70,6 +82,10 @@ class NodeGroup(Access):
     nat: Nat = False
     """It accepts no connection. It does not know that, so reducers try it and time out. A
     percentage is each node's chance of this."""
+    joins: DrawnTime = later_key(0.0)
+    """It is offline until this long after the first submission."""
+    availability: Availability | None = None
+    """When it is online. If left out, it always is."""
 
     @model_validator(mode="after")
     def _jitter_within_delay(self) -> Self:
@@ -85,7 +101,16 @@ class NodeGroup(Access):
 
     @property
     def samples(self) -> list[Empirical]:
-        return [value for _, value in self if isinstance(value, Empirical)]
+        values = (value for _, value in (*self, *(self.availability or ())))
+        return [value for value in values if isinstance(value, Empirical)]
+
+    @property
+    def trace(self) -> str | None:
+        return self.availability.trace if self.availability else None
+
+    @property
+    def is_ever_offline(self) -> bool:
+        return bool(self.joins or self.availability)
 
     def names(self) -> list[str]:
         if self.count is None:
@@ -94,7 +119,7 @@ class NodeGroup(Access):
 
     def draws(self, seed: int) -> Iterator[Draw]:
         """Each key of each node has its own stream, so that changing one shifts no other."""
-        fixed, drawn = {key: getattr(self, key) for key in Draw._fields}, self.drawn
+        fixed, drawn = {key: getattr(self, key) for key in _DRAWABLE}, self.drawn
         for name in self.names():
             values: dict[str, Any] = fixed | {"name": name}
             for key in drawn:
@@ -106,7 +131,8 @@ class NodeGroup(Access):
     def member(self, draw: Draw) -> Node:
         cable = draw.delay, min(self.jitter, draw.delay), self.loss
         hardware = self.cores, self.slots, draw.speed, draw.memory, self.client, self.at, draw.nat
-        return Node(draw.name, Link(draw.up, *cable), Link(draw.down, *cable), *hardware)
+        up, down = Link(draw.up, *cable), Link(draw.down, *cable)
+        return Node(draw.name, up, down, *hardware, starts_online=draw.first_online == 0)
 
 
 @dataclass(frozen=True)
@@ -151,20 +177,79 @@ class Topology(Section):
 
     @property
     def is_drawn(self) -> bool:
-        return any(group.drawn for group in self.nodes)
+        return any(group.drawn or group.is_ever_offline for group in self.nodes)
 
     @property
     def files(self) -> list[str]:
-        return [sample.path for group in self.nodes for sample in group.samples]
+        samples = [sample.path for group in self.nodes for sample in group.samples]
+        return list(dict.fromkeys(samples + [group.trace for group in self.nodes if group.trace]))
 
     def file_warnings(self) -> Iterator[str]:
         samples = (sample for group in self.nodes for sample in group.samples)
-        yield from dict.fromkeys(text for sample in samples for text in sample.file.warnings)
+        texts = [text for sample in samples for text in sample.file.warnings]
+        if replays := list(self._replays.values()):
+            from testbed.experiment.trace_files import unused_hosts
+
+            texts += [
+                *(text for each in replays for text in each.warnings()),
+                *unused_hosts(replays),
+            ]
+        yield from dict.fromkeys(texts)
 
     def draws(self) -> tuple[Draw, ...]:
         """Each client's values, in order."""
-        seed, recorded = self._origin.seed, self._origin.draws
-        return recorded or tuple(draw for group in self.nodes for draw in group.draws(seed))
+        return self._origin.draws or self._fresh_draws
+
+    def availability(self) -> dict[str, Iterator[Interval]]:
+        """When each node is online, leaving out those of groups that always are."""
+        return {
+            draw.name: self._intervals(group, draw)
+            for group, draw in self._with_groups(self.draws())
+            if group.is_ever_offline
+        }
+
+    def _with_groups(self, draws: tuple[Draw, ...]) -> Iterator[tuple[NodeGroup, Draw]]:
+        return zip((group for group in self.nodes for _ in group.names()), draws, strict=True)
+
+    @cached_property
+    def _fresh_draws(self) -> tuple[Draw, ...]:
+        def completed(group: NodeGroup, draw: Draw) -> Draw:
+            if not group.is_ever_offline:
+                return draw
+            first = next((each.start for each in self._intervals(group, draw)), None)
+            host = self._replays[group.name].hosts[draw.name] if group.trace else None
+            return draw._replace(first_online=first, trace_host=host)
+
+        seed = self._origin.seed
+        return tuple(completed(group, draw) for group in self.nodes for draw in group.draws(seed))
+
+    def _intervals(self, group: NodeGroup, draw: Draw) -> Iterator[Interval]:
+        """They do not depend on the run, so one seed gives every policy the same outages."""
+        match group.availability:
+            case None:
+                online = iter([ALWAYS])
+            case Availability(daily=str(daily), start=start):
+                online = timetable(daily, start or 0)
+            case Availability(up=up, down=down) if up is not None and down is not None:
+                random = Random(f"{self._origin.seed}/node/{draw.name}/availability")
+                online = alternation(up, down, random)
+            case _:
+                online = self._replays[group.name].intervals(draw.name)
+        return (Interval(max(start, draw.joins), end) for start, end in online if end > draw.joins)
+
+    @cached_property
+    def _replays(self) -> dict[str, "Replay"]:
+        """By group."""
+        sharing: dict[str, dict[str, tuple[list[str], float | None]]] = {}
+        for group in self.nodes:
+            if group.trace and group.availability and (names := group.names()):
+                sharing.setdefault(group.trace, {})[group.name] = names, group.availability.start
+        found: dict[str, Replay] = {}
+        for path, groups in sharing.items():
+            from testbed.experiment.trace_files import replays  # which loads pandas
+
+            found |= zip(groups, replays(path, list(groups.values())), strict=True)
+        return found
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -231,8 +316,7 @@ class Topology(Section):
 
     @cached_property
     def clients(self) -> tuple[Node, ...]:
-        groups = (group for group in self.nodes for _ in group.names())
-        return tuple(group.member(draw) for group, draw in zip(groups, self.draws(), strict=True))
+        return tuple(group.member(draw) for group, draw in self._with_groups(self.draws()))
 
     @cached_property
     def everyone(self) -> tuple[Node, ...]:

@@ -1,20 +1,12 @@
-"""When a node is online, as a sequence of intervals. `churn` is one source of them."""
+"""The outages that a node's intervals online leave, and `churn` as a source of such intervals."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from math import exp, gamma, inf
 from random import Random
-from typing import NamedTuple
 
+from testbed.experiment.availability import Interval
 from testbed.experiment.faults import Churn
-
-
-class Interval(NamedTuple):
-    start: float
-    end: float
-
-
-Availability = Iterable[Interval]  # in order of time, and perhaps without end
 
 
 def churn(fault: Churn, random: Random, start: float) -> Iterator[Interval]:
@@ -39,8 +31,8 @@ def _weibull(fault: Churn, mean: float) -> tuple[float, float]:
     return mean / gamma(1 + 1 / shape), shape
 
 
-def outages(availability: Availability, within: Interval) -> Iterator[Interval]:
-    """The parts of `within` in which the node is offline."""
+def outages(availability: Iterable[Interval], within: Interval) -> Iterator[Interval]:
+    """The parts of `within` in which the node is offline. The intervals are in order."""
     offline_since = within.start
     for online in chain(availability, [Interval(inf, inf)]):
         if offline_since >= within.end:

@@ -1,7 +1,12 @@
-"""Fires an experiment's faults at their moments, and undoes them. See docs/faults.md."""
+"""Fires an experiment's faults at their moments, and undoes them. See docs/faults.md.
+
+It also takes nodes offline as their `availability` says, in the way that `churn` does.
+"""
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from math import inf
 
 from testbed.cluster import Cluster, Condition, Cut
@@ -15,15 +20,19 @@ from testbed.events import (
     unit_of,
 )
 from testbed.experiment import Experiment
+from testbed.experiment.availability import ALWAYS, Interval
 from testbed.experiment.faults import TRIGGER, Churn, Fault, Kill, Partition, Pause, When
 from testbed.experiment.topology import SERVER
-from testbed.faults.availability import Availability, Interval, churn, outages
+from testbed.faults.availability import churn, outages
 from testbed.faults.conditions import condition, cuts
+
+_OFFLINE = Kill(kind="kill", node="each node whose availability says so")
 
 
 class FaultInjector:
     def __init__(self, experiment: Experiment, cluster: Cluster) -> None:
         self.gone: set[str] = set()  # the nodes that are out of reach for good
+        self.past_their_trace: set[str] = set()  # some of those
         self.someone_is_gone = asyncio.Event()
         self._experiment = experiment
         self._cluster = cluster
@@ -33,6 +42,15 @@ class FaultInjector:
         self._changing: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._cuts: dict[int, list[Cut]] = {}
         self._awaited: defaultdict[str, list[_Trigger]] = defaultdict(list)  # by the event's name
+        self._outages: dict[str, Iterator[Interval]] = {}  # since the first submission
+
+    async def prepare(self) -> None:
+        """Take away the nodes that start offline, before they are given a program."""
+        for node, online in self._experiment.topology.availability().items():
+            if first := next(offline := outages(online, ALWAYS), None):
+                self._outages[node] = chain([first], offline)
+                if first.start == 0:
+                    await self._begin(_OFFLINE, node)
 
     def observe(self, event: Event) -> None:
         if isinstance(event, NodeLost):
@@ -50,7 +68,21 @@ class FaultInjector:
                 from_the_start.append(in_place)
         for in_place in from_the_start:
             await in_place.wait()
-        return tasks
+        start = asyncio.get_running_loop().time()
+        return tasks + [group.create_task(self._come_and_go(n, start)) for n in self._outages]
+
+    async def _come_and_go(self, node: str, start: float) -> None:
+        now = asyncio.get_running_loop().time
+        for outage in self._outages[node]:
+            if outage.start > 0:
+                await asyncio.sleep(start + outage.start - now())
+                await self._begin(_OFFLINE, node)
+            if outage.end == inf:
+                self.past_their_trace.add(node)
+                self._lose({node})
+                return
+            await asyncio.sleep(start + outage.end - now())
+            await self._end(_OFFLINE, node)
 
     def _trigger(self, fault: Fault) -> "_Trigger | None":
         if not fault.when and fault.at is None:
@@ -109,7 +141,7 @@ class FaultInjector:
         await self._follow(fault, node, churn(fault, random, start), lasting)
 
     async def _follow(
-        self, fault: Fault, node: str, availability: Availability, within: Interval
+        self, fault: Fault, node: str, availability: Iterable[Interval], within: Interval
     ) -> None:
         """Keep the fault in force whenever the node should be offline."""
         now = asyncio.get_running_loop().time

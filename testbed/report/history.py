@@ -2,7 +2,6 @@
 
 from array import array
 from collections import Counter, defaultdict, deque
-from math import inf
 from typing import NamedTuple
 
 from testbed import events
@@ -46,6 +45,7 @@ class History:
         self._freed: dict[str, Cause] = {}  # by node: what last made room when it was full
         self._opened: dict[int, Cause] = {}  # by job: what began its present stage
         self._wants: defaultdict[str, deque[Cause]] = defaultdict(deque)  # by unit: one a replica
+        self._down: dict[str, Span] = {}  # by node: the outage that it is in
         self._last_to_miss: TaskRecord | None = None
 
     def add(self, event: events.Event) -> None:
@@ -88,7 +88,8 @@ class History:
                 self.faults[event.fault].ended = time
             case events.NodeKilled() | events.NodeLost():
                 self._end_downtime(event)
-                self.troubles[event.node].append(Span("down", time))
+                self._down[event.node] = span = Span("down", time)
+                self.troubles[event.node].append(span)
             case events.NodeRestarted():
                 self._end_downtime(event)
 
@@ -126,6 +127,5 @@ class History:
             wants.pop()
 
     def _end_downtime(self, event: events.NodeEvent) -> None:
-        for span in self.troubles[event.node]:
-            if span.kind == "down" and span.ended == inf:
-                span.ended = event.time
+        if span := self._down.pop(event.node, None):
+            span.ended = event.time

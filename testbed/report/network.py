@@ -127,6 +127,7 @@ def _group(group: NodeGroup) -> str:
         (group.speed != 1, _value("speed {}", group.speed, "{:g}".format)),
         (group.client != "boinc-mr", f"{group.client} client"),
         (group.nat, "NAT" if group.nat is True else f"{SHARE.format(float(group.nat))} NAT"),
+        (group.is_ever_offline, "not always online"),
     )
     title = ": ".join(filter(None, [short(group.name), ", ".join(facts)]))
     return f"{title}\n{', '.join(_access(group))}"

@@ -1,12 +1,20 @@
-"""The values that were drawn for the nodes."""
+"""The values that were drawn for the nodes, and how many nodes were online."""
 
 from math import ceil
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from testbed.experiment.topology import Topology
 from testbed.report.page import BLUE, Chart, new_figure
+from testbed.report.stored import StoredRun, accumulated
 from testbed.words import count, number
 
 # Each key's label, and the size of the label's unit.
@@ -16,6 +24,7 @@ _AXES = {
     "down": ("Download rate, Mbit/s", 1e6),
     "delay": ("Delay, ms", 1e-3),
     "memory": ("Memory, GB", 1e9),
+    "joins": ("Joins after, hours", 3600),
 }
 _COLUMNS = 3
 
@@ -43,6 +52,22 @@ def population(topology: Topology) -> Chart:
         "at or below a value, leaving out those with no limit. The values are in nodes.json."
     )
     return Chart("population", "Population", caption, figure)
+
+
+def nodes_online(run: StoredRun) -> Chart:
+    names = [node.name for node in run.experiment.topology.clients]
+    spans = (span for name in names for span in run.history.troubles.get(name, ()))
+    outages = np.reshape([(s.began, s.ended) for s in spans if s.kind == "down"], (-1, 2))
+    began, ended = np.clip(outages - run.began, 0, run.seconds).T
+    offline = np.diff(accumulated(began, ended, ended - began, run.times)) / np.diff(run.times)
+    online, figure = len(names) - offline, new_figure(1.8)
+    axes = figure.subplots()
+    axes.stairs(online, run.times, baseline=None, color=BLUE)
+    axes.set(xlim=(0, run.seconds), ylim=(0, 1.05 * len(names)))
+    axes.set(xlabel=run.time_label, ylabel="Nodes")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    caption = f"On average, {number(online.mean())} of the {count(len(names), 'node')} were online."
+    return Chart("online", "Nodes online", caption, figure)
 
 
 def _cumulative(axes: Axes, values: list[float], label: str) -> None:

@@ -10,7 +10,7 @@ from testbed.report.critical_path import awaited, totals
 from testbed.report.curves import currents_and_losses, traffic
 from testbed.report.network import network
 from testbed.report.page import Chart, render, style
-from testbed.report.population import population
+from testbed.report.population import nodes_online, population
 from testbed.report.stored import StoredRun
 from testbed.report.timeline import MOST_ROWS, activity, timeline
 from testbed.words import count, listed, seconds, size, watts
@@ -63,9 +63,12 @@ def _charts(run: StoredRun) -> Iterator[Chart]:
         bars = key.path_bars({"": totals(run.path)}, run.time_label.partition(" since")[0])
         yield Chart("critical-path", "Why it took that long", caption, bars)
     yield network(run.experiment.topology)
-    if run.experiment.topology.is_drawn:
+    groups = [group for group in run.experiment.topology.nodes if group.count != 0]
+    if any(group.drawn for group in groups):
         yield population(run.experiment.topology)
     if run.seconds:
+        if any(group.is_ever_offline for group in groups):
+            yield nodes_online(run)
         if len(run.experiment.topology.clients) > MOST_ROWS:
             yield activity(run)
         yield timeline(run)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import time
 from dataclasses import dataclass
 from itertools import count
@@ -33,7 +34,8 @@ class RunFolder:
                 (folder.path / "logs").mkdir()  # of two runs that race for a folder, one fails here
                 folder.events.touch()
                 folder.samples.touch()
-                write_whole(folder.experiment, dump_experiment(experiment))
+                copies = folder._copy(experiment.topology.files)
+                write_whole(folder.experiment, dump_experiment(experiment, copies))
                 if experiment.topology.is_drawn:
                     rows = (json.dumps(draw._asdict()) for draw in experiment.topology.draws())
                     write_whole(folder.nodes, "[\n" + ",\n".join(rows) + "\n]\n")
@@ -42,6 +44,19 @@ class RunFolder:
         except OSError as error:
             raise BadInput(f"{error.filename}: {error.strerror}. Give another --out.") from None
         return folder
+
+    def _copy(self, files: list[str]) -> dict[str, str]:
+        """Keep the population's files, so that the run can be repeated. Gives their new paths."""
+        copies = {}
+        for number, file in enumerate(files, start=1):
+            self.population.mkdir(exist_ok=True)
+            copy = shutil.copyfile(file, self.population / f"{number}-{Path(file).name[-60:]}")
+            copies[file] = copy.relative_to(self.path).as_posix()
+        return copies
+
+    @property
+    def population(self) -> Path:
+        return self.path / "population"
 
     @property
     def experiment(self) -> Path:

@@ -48,6 +48,7 @@ def reading(file: Path) -> Iterator[Path]:
 def _hashes(folder: RunFolder) -> dict[str, str]:
     files = folder.experiment, folder.events, folder.samples, *folder.parts
     files += (folder.nodes,) if folder.nodes.exists() else ()
+    files += tuple(sorted(folder.population.glob("[0-9]*")))
     return {file.relative_to(folder.path).as_posix(): sha256(file) for file in files}
 
 

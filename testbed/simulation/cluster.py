@@ -48,8 +48,9 @@ class SimulatedCluster:
 
     def launch(self, programs: Programs) -> None:
         self._programs = programs
-        for node in self.experiment.topology.everyone:
-            self._start(node.name)
+        for name, node in self.nodes.named.items():
+            if node.alive:
+                self._start(name)
 
     async def stop(self) -> None:
         self._loop.thaw()
@@ -62,7 +63,7 @@ class SimulatedCluster:
 
     async def change(self, before: Condition, after: Condition) -> None:
         name = after.node.name
-        if before.alive and not after.alive:
+        if not after.alive and name in self._running:
             self._running.pop(name).cancel()
             self._programs.killed(name)
         self.nodes.change(after)

@@ -9,8 +9,9 @@ import pytest
 from helpers import experiment
 
 from testbed.events import NodeEvent
+from testbed.experiment.availability import Interval
 from testbed.experiment.faults import Churn
-from testbed.faults.availability import Interval, churn, outages
+from testbed.faults.availability import churn, outages
 from testbed.faults.injector import FaultInjector
 from testbed.simulation.clock import VirtualLoop
 

@@ -47,6 +47,7 @@ class Server:
         self._own_tasks: asyncio.Queue[Replica] = asyncio.Queue()
         self._due: dict[int, JobPlan] = {}  # whose time has come; they may wait for their input
         self._unfinished = len(ledger.plans) - sum(job.ended for job in ledger.jobs.values())
+        self._awaited = {node.name for node in experiment.topology.clients if node.starts_online}
         self._everyone_joined = asyncio.Event()
         self._ended = self._loop.create_future()
         for replica in ledger.replicas.values():
@@ -59,7 +60,9 @@ class Server:
                 self._dispatcher.announce_stacks()
 
     async def joined(self) -> None:
-        await self._everyone_joined.wait()
+        """Return once every node that starts online has called."""
+        if self._awaited:
+            await self._everyone_joined.wait()
 
     async def run(self) -> None:
         """Submit the jobs, and return when they have all ended."""
@@ -181,7 +184,8 @@ class Server:
         if node.name in self._absent:
             self._absent.remove(node.name)
             self._world.record(NodeJoined(node.name))
-            if not self._absent:
+            self._awaited.discard(node.name)
+            if not self._awaited:
                 self._everyone_joined.set()
 
     def _closed(self, node: NodeRecord, reply: asyncio.Future[WorkReply]) -> None:

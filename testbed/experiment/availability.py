@@ -1,0 +1,109 @@
+"""A group's `availability`, and the intervals in which a node is online.
+
+Times are seconds since the first submission.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+from math import inf
+from random import Random
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from testbed.errors import BadInput
+from testbed.experiment.base import Problem, Section
+from testbed.experiment.distributions import Distribution, distribution_of
+from testbed.experiment.population import TIME, DrawnTime
+from testbed.experiment.units import Duration
+
+DAY = 86_400
+_SHORTEST_SECONDS = 0.001  # of a period online or offline, so that time always moves on
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+
+
+ALWAYS = Interval(0, inf)
+
+
+def _time_of_day(text: str) -> int | None:
+    found = re.fullmatch(r"(\d\d?):([0-5]\d)(?::([0-5]\d))?", text.strip())
+    seconds = found and 3600 * int(found[1]) + 60 * int(found[2]) + int(found[3] or 0)
+    return seconds if seconds is not None and seconds <= DAY else None
+
+
+def _window(daily: str) -> Interval:
+    """In seconds since midnight. It ends on the next day if it passes midnight."""
+    match [_time_of_day(each) for each in re.split("[-\N{EN DASH}]", daily)]:
+        case [int(start), int(end)] if start != end:
+            return Interval(start, end if end > start else end + DAY)
+    raise Problem('write two different times of the 24-hour clock, like "18:00-08:00".')
+
+
+def _checked_window(daily: str) -> str:
+    if (window := _window(daily)).start == window.end:
+        raise Problem("this lasts no time. For the whole day, write 00:00-24:00.")
+    return daily
+
+
+def _clock_as_duration(written: Any) -> Any:
+    return written if (seconds := _time_of_day(str(written))) is None else f"{seconds}s"
+
+
+class Availability(Section):
+    up: DrawnTime | None = None
+    """The length of each period online. It goes with `down`."""
+    down: DrawnTime | None = None
+    """The length of each period offline."""
+    daily: Annotated[str, AfterValidator(_checked_window)] | None = None
+    """In place of those: the hours online, such as `"18:00-08:00"`."""
+    trace: str | None = None
+    """In place of those: a file with the host, start and end of each period online, or an event
+    trace of the Failure Trace Archive."""
+    start: Annotated[Duration, BeforeValidator(_clock_as_duration)] | None = None
+    """When the first job is submitted: a time of day for `daily`, where the default is midnight,
+    or the time since the beginning of a `trace`."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.up is None) != (self.down is None):
+            raise Problem("`up` and `down` go together. Write both.")
+        if sum(source is not None for source in (self.up, self.daily, self.trace)) != 1:
+            raise Problem("write exactly one of: `up` with `down`, `daily`, or `trace`.")
+        if self.up is not None and self.start is not None:
+            raise Problem("only `daily` and `trace` have a start. Remove it.", "start")
+        return self
+
+
+def timetable(daily: str, start: float) -> Iterator[Interval]:
+    """`start` is the time of day of the first submission."""
+    opens, closes = _window(daily)
+    if closes - opens == DAY:
+        yield ALWAYS
+        return
+    for midnight in count(-DAY - start % DAY, DAY):
+        yield Interval(midnight + opens, midnight + closes)
+
+
+def alternation(
+    up: float | Distribution, down: float | Distribution, random: Random
+) -> Iterator[Interval]:
+    """Periods online and offline in turn, in the steady state from the first moment.
+
+    A node is then online with the chance that it has in the long run, and is part of the way
+    through a period, which is more likely to be a long one.
+    """
+    online, offline = distribution_of(up, TIME), distribution_of(down, TIME)
+    if min(means := (online.mean, offline.mean)) < _SHORTEST_SECONDS:
+        raise BadInput("availability: `up` and `down` must each average 1ms or more. Raise them.")
+    if random.random() < means[0] / sum(means):
+        start, length = 0.0, online.draw_remainder(random)
+    else:
+        start, length = offline.draw_remainder(random), online.draw(random)
+    while True:
+        yield Interval(start, end := start + max(length, _SHORTEST_SECONDS))
+        start, length = end + max(offline.draw(random), _SHORTEST_SECONDS), online.draw(random)
