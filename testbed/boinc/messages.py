@@ -67,6 +67,7 @@ class Report(NamedTuple):
     missing: tuple[Input, ...] = ()  # inputs that none of these holders gave; the task is put off
     printed: str = ""  # by a program that succeeded, to show if its replicas disagree
     counters: str = ""  # the program's line of totals
+    elapsed: float = 0.0  # seconds for which the program ran, if it succeeded
 
 
 class HostInfo(NamedTuple):

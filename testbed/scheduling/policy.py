@@ -23,6 +23,9 @@ class ReplicaView(Protocol):
     def sent(self) -> float: ...
     @property
     def state(self) -> str: ...
+    @property
+    def elapsed(self) -> float:
+        """For how long its program ran, as its node reported. 0 until it has returned outputs."""
 
 
 class Unit(Protocol):
@@ -65,6 +68,14 @@ class NodeView(Protocol):
     @property
     def room(self) -> int:
         """How many more tasks it has asked for. 0 while it is away or switched off."""
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is among `view.waiting()`."""
+
+    @property
+    def is_away(self) -> bool:
+        """Whether it hung up on a held request, and has not called again."""
 
     def can_take(self, unit: Unit) -> bool:
         """Whether it has room, and suits the unit."""

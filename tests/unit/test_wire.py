@@ -17,7 +17,8 @@ TASK = Task("job0-reduce1_0", "job0-reduce1", 0, "reduce", File("app", 9, "2"), 
 
 
 def test_a_request_survives_the_wire():
-    reports = Report("a", (FILE,)), Report("b", error="<oops> & ]]>"), Report("c", aborted=True)
+    done = Report("a", (FILE,), elapsed=12.5)
+    reports = done, Report("b", error="<oops> & ]]>"), Report("c", aborted=True)
     request = WorkRequest(
         HostInfo("n", 2, 3, 0.2, 10**9, "x:1"), 2, ("d", "e"), reports, (0, 4), True
     )

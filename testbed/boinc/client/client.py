@@ -136,8 +136,10 @@ class Client:
             self._started.add(task.name)
             where = self._host.name, task.stage, task.job, task.unit, task.name, slot
             self._world.record(ComputeStarted(*where))
+            began = self._world.now()
             try:
-                return await self._world.compute(task, slot)
+                report = await self._world.compute(task, slot)
+                return report._replace(elapsed=self._world.now() - began)
             finally:
                 self._free_slots.append(slot)
                 self._world.record(ComputeFinished(*where))

@@ -51,6 +51,10 @@ class NodeRecord:
     def room(self) -> int:
         return self.wanted if self.stack.state == "on" else 0
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.rank is not None
+
     def can_take(self, unit: Unit) -> bool:
         if self.host.name == SERVER:
             return unit.stage in HOUSEKEEPING and SERVER not in unit.replicas

@@ -63,6 +63,7 @@ class Replica:
     error: str | None = None  # or what it printed, if it did not fail
     digest: str = ""  # of its outputs
     counters: str = ""  # its line of totals
+    elapsed: float = 0.0  # as reported; only the policy reads it, so it is not stored
 
 
 @dataclass(slots=True, eq=False)
@@ -139,7 +140,7 @@ class WorkUnit:
         else:
             replica.state, replica.outputs = State.RETURNED, report.outputs
             replica.digest, replica.error = digest(report.outputs), report.printed or None
-            replica.counters = report.counters
+            replica.counters, replica.elapsed = report.counters, report.elapsed
 
     def validate(self) -> list[Replica]:
         """Judge the returned replicas if a quorum allows, and give those that were judged."""

@@ -94,6 +94,7 @@ def _result(report: Report) -> Element:
         name=report.task,
         state=state,
         exit_status=status,
+        final_elapsed_time=round(report.elapsed, 6) or None,
         stderr_out=report.error
         or "\n".join(filter(None, [report.printed, report.counters]))
         or None,
@@ -110,7 +111,8 @@ def _read_result(result: Element) -> Report:
     if outcome == _SUCCEEDED:
         outputs = tuple(map(xml.read_file_info, result.iterfind("file_info")))
         printed, counters = split_totals(stderr)
-        return Report(name, outputs, printed=printed, counters=counters)
+        times = (xml.number(each, ".") for each in result.iterfind("final_elapsed_time"))
+        return Report(name, outputs, printed=printed, counters=counters, elapsed=next(times, 0.0))
     if outcome == _ABORTED:
         return Report(name, aborted=True)
     return Report(name, error=stderr or f"Exit status {outcome[1]}.")
