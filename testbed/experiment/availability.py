@@ -78,6 +78,13 @@ class Availability(Section):
             raise Problem("only `daily` and `trace` have a start. Remove it.", "start")
         return self
 
+    def chance_to_stay_up(self, seconds: float) -> float | None:
+        """That a period online lasts so long. It is not worked out for a trace."""
+        if self.daily:
+            opens, closes = _window(self.daily)
+            return float(closes - opens >= min(seconds, DAY))
+        return None if self.up is None else distribution_of(self.up, TIME).chance_above(seconds)
+
 
 def timetable(daily: str, start: float) -> Iterator[Interval]:
     """`start` is the time of day of the first submission."""

@@ -1,6 +1,7 @@
 """The topology, as a tree that grows from the server to the groups of nodes."""
 
 from collections.abc import Callable, Sequence
+from textwrap import fill
 
 import networkx as nx
 from matplotlib.axes import Axes
@@ -19,6 +20,7 @@ _MOST_GROUPS = 12
 # Routers and links are labelled while there is room.
 _MOST_ROUTERS, _MOST_LINKS, _DEEPEST = 10, 12, 3
 _FIRST_X, _LAST_X, _GROUP_X = 0.17, 0.6, 0.66
+_LABEL_COLUMNS = 44  # as many characters as fit to the right of that
 
 Point = tuple[float, float]
 
@@ -130,7 +132,7 @@ def _group(group: NodeGroup) -> str:
         (group.is_ever_offline, "not always online"),
     )
     title = ": ".join(filter(None, [short(group.name), ", ".join(facts)]))
-    return f"{title}\n{', '.join(_access(group))}"
+    return f"{fill(title, _LABEL_COLUMNS)}\n{fill(', '.join(_access(group)), _LABEL_COLUMNS)}"
 
 
 def _access(link: Access) -> list[str]:

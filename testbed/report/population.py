@@ -72,7 +72,7 @@ def nodes_online(run: StoredRun) -> Chart:
 
 def _cumulative(axes: Axes, values: list[float], label: str) -> None:
     axes.ecdf(values, color=BLUE)
-    if 0 < 20 * min(values) < max(values):
+    if min(values) > 0 and 4 * np.median(values) < max(values):  # a long tail
         axes.set_xscale("log")
         if max(values) < 300 * min(values):
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))

@@ -35,6 +35,7 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
     yield from (problem for _, problem in faults_that_never_fire(experiment, staged.plans))
     yield from _lowered_quorum(experiment.boinc)
     yield from _short_uptimes(experiment, staged)
+    yield from _short_availability(experiment, staged)
     left_over = experiment.power.unstacked([node.name for node in experiment.topology.clients])
     if left_over and experiment.scheduler.name in ("greenmap", "balanced"):
         yield f"these nodes are in no stack: {', '.join(left_over)}."
@@ -84,6 +85,20 @@ def _short_uptimes(experiment: Experiment, staged: Staged) -> Iterator[str]:
                 f"tasks outlast the nodes of {fault.node}: a task takes {seconds:,.0f} s, and they "
                 f"stay up for {fault.uptime:g} s on average. A task starts again after each "
                 f"outage, and at least {min(1 - chance, 0.999):.1%} of its starts are cut short."
+            )
+
+
+def _short_availability(experiment: Experiment, staged: Staged) -> Iterator[str]:
+    groups = [(g, g.availability) for g in experiment.topology.nodes if g.availability]
+    longest = max(_task_seconds(experiment, staged), default=0) if groups else 0
+    speeds = {node.name: node.speed for node in experiment.topology.clients}
+    for group, availability in groups:
+        seconds = longest / max(map(speeds.__getitem__, group.names()), default=inf)
+        chance = availability.chance_to_stay_up(seconds)
+        if chance is not None and chance < _POOR_CHANCE:
+            yield (
+                f"tasks outlast the nodes of {group.name}: a task needs {seconds:,.0f} s without a "
+                f"break on the fastest, and {chance:.1%} of their periods online are that long."
             )
 
 

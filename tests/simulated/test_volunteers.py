@@ -15,6 +15,8 @@ from testbed.errors import BadInput
 from testbed.experiment import dump_experiment, load_experiment
 from testbed.report.population import nodes_online
 from testbed.report.stored import StoredRun
+from testbed.workload import stage
+from testbed.workload.warnings import warnings_about
 
 HOUR = 3600
 SHORT_SPELLS = {"up": {"exponential": {"mean": "60s"}}, "down": {"exponential": {"mean": "30s"}}}
@@ -247,3 +249,19 @@ def test_set_reaches_inside_and_the_dump_loads_again(tmp_path):
     assert loaded.topology.nodes[0].availability.up.mean == 2 * HOUR
     file.write_text(dump_experiment(loaded))
     assert load_experiment(file).topology.draws() == loaded.topology.draws()
+
+
+@pytest.mark.parametrize(
+    ("availability", "seconds", "share"),
+    [
+        (SHORT_SPELLS, 240, "1.8%"),
+        (SHORT_SPELLS, 60, None),
+        ({"daily": "09:00-10:00"}, 2 * HOUR, "0.0%"),
+        ({"daily": "00:00-24:00"}, 30 * HOUR, None),
+    ],
+)
+def test_tasks_that_outlast_their_nodes_are_warned_of(tmp_path, availability, seconds, share):
+    loaded = experiment(group(availability=availability), workload=job(1, seconds))
+    warnings = list(warnings_about(loaded, stage(loaded, tmp_path, emulated=False), simulate=True))
+    assert len(warnings) == (1 if share else 0)
+    assert all(f"{share} of their periods online" in warning for warning in warnings)
