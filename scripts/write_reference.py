@@ -33,6 +33,7 @@ SECTIONS = {
     "Phase": ("A phase of a modelled task", None),
     "Boinc": ("`boinc`", None),
     "Replicas": ("`boinc.replicas`", None),
+    "Quorum": ("`boinc.quorum`", None),
     "Scheduler": ("`scheduler`", None),
     "Scaling": ("`scheduler.scaling`", None),
     "Power": ("`power`", None),

@@ -6,7 +6,8 @@ A run has three parts. The cluster knows nothing of what its nodes run. The appl
 containers and one in the twin, and each starts a node's program again when the node returns.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
+from random import Random
 from typing import NamedTuple, Protocol
 
 from testbed.events import Record
@@ -18,6 +19,12 @@ class Behaviour(NamedTuple):
 
     lie: str | None = None  # what it adds to its outputs; colluders add the same
     garbles: bool = False  # it serves wrong bytes to peers
+    lie_probability: float = 1.0
+
+    def lie_about(self, unit: str, random: Callable[..., Random]) -> str | None:
+        """`random` gives the experiment's stream for a purpose."""
+        lies = self.lie and random("lie", self.lie, unit).random() < self.lie_probability
+        return self.lie if lies else None
 
 
 class Condition(NamedTuple):

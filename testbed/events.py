@@ -249,6 +249,23 @@ class TaskReturned(TaskChanged, name="task_{state}", state=["returned"]):
 
 
 @dataclass
+class TaskTrusted(NodeEvent, name="task_trusted"):
+    """It was sent alone, and its result will be accepted unchecked."""
+
+    unit: str
+    task: str
+
+
+@dataclass
+class InputSeeded(UnitEvent, name="input_seeded"):
+    """A node offers the unit's input, so its other replicas can be sent."""
+
+    stage: str
+    node: str
+    unsent: int
+
+
+@dataclass
 class StackChanged(Event, name="stack_{state}", state=("on", "draining", "off", "waking")):
     state: str
     stack: int
@@ -274,12 +291,29 @@ class ComputeFinished(ComputeEvent, name="{stage}_finished", stage=STAGE_KINDS):
 
 
 @dataclass
+class TaskResumed(NodeEvent, name="task_resumed"):
+    """The computation that has just started goes on from a checkpoint."""
+
+    task: str
+    cpu_seconds: float  # the real CPU time of the work that the checkpoint holds
+
+
+@dataclass
 class Downloaded(NodeEvent, name="downloaded"):
     task: str | None  # the stock client does not say
     file: str
     source: str
     bytes: int
     began: float
+
+
+@dataclass
+class NatTraversed(NodeEvent, name="nat_traversed"):
+    """The file that it has just downloaded came from behind NAT."""
+
+    file: str
+    relay: str  # the node itself, if the source connected straight to it
+    bytes: int
 
 
 @dataclass
@@ -319,6 +353,7 @@ TRIGGERS = (
         for step in ("created", "started", "finished", "validated")
     ),
     *(f"task_{state}" for state in ("sent", "returned", "valid", "invalid", "failed", "late")),
+    *("task_trusted", "task_resumed", "input_seeded"),
     *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
     *(
         "round_began",

@@ -78,6 +78,21 @@ def random_volunteers(random):
     }
 
 
+def add_volunteer_settings(random, boinc, faults, workload):
+    if boinc["transfers"] != "server":
+        boinc["nat"] = random.choice(["fallback", "traverse"])
+        boinc["inputs"] = random.choice(["server", "peers"])
+    boinc["quorum"] = {"map": 2, "reduce": random.choice([2, boinc["replicas"]])}
+    liars = [fault for fault in faults if fault["kind"] == "corrupt"]
+    for fault in liars:
+        fault["probability"] = random.choice(["50%", "100%"])
+    if not liars:  # or a trusted one would get a lie through
+        boinc["replication"] = random.choice(["fixed", "adaptive"])
+    for job in workload["jobs"]:
+        if "model" in job and random.random() < 0.5:
+            job["model"] = job["model"] | {"checkpoint": "100ms"}
+
+
 def random_job(random, real):
     shape = {"maps": random.randint(1, 6), "reduces": random.randint(0, 3)}
     job = (REAL if real else MODELLED) | shape | {"memory": random.choice(["64MB", "200MB"])}
@@ -123,9 +138,11 @@ def random_experiment(seed, real):
     scheduler = {"name": random.choice(list(POLICIES))}
     if random.random() < 0.3:
         scheduler["scaling"] = {"window": "8s", "wake_up": random.choice(["0s", "2s"])}
+    workload = random_workload(random, real)
+    add_volunteer_settings(own, boinc, faults, workload)
     return settings(
         groups,
-        workload=random_workload(random, real),
+        workload=workload,
         power={"stack_size": random.randint(2, 4)},
         **{"seed": seed, "timeout": "15min", "boinc": boinc},
         **{"scheduler": scheduler, "faults": faults},
@@ -144,5 +161,6 @@ def hopeless_experiment(seed):
         case "nodes":
             faults += [{"kind": kind, "node": group["name"], "at": "2s"} for group in groups]
         case "liars":
+            experiment["boinc"]["replication"] = "fixed"
             faults += [{"kind": "corrupt", "node": group["name"]} for group in groups]
     return experiment

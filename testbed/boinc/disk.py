@@ -30,6 +30,7 @@ class Disk:
 
     def filler(self, name: str, size: int) -> File:
         with (self.folder / name).open("wb") as data:
+            data.write(hashlib.md5(name.encode()).digest())  # so that no two files are alike
             data.truncate(size)
         return self.file(name)
 
@@ -48,6 +49,9 @@ class Disk:
             with self.path(file).open("ab") as output:
                 output.write(f"{lie}\t1\n".encode())
         return report._replace(outputs=tuple(self.file(file.name) for file in report.outputs))
+
+    def has(self, file: File) -> bool:
+        return self.path(file).exists()
 
     def discard(self, files: Iterable[File]) -> None:
         for file in files:

@@ -17,6 +17,9 @@ def digest(files: tuple[File, ...]) -> str:
     return md5("/".join([file.md5 for file in files]).encode()).hexdigest()[:16]
 
 
+BEHIND_NAT = "behind-nat"  # as an address: it takes no connection, but can be asked to make one
+
+
 class Peer(NamedTuple):
     name: str
     address: str
@@ -27,6 +30,7 @@ class Input(NamedTuple):
     holders: tuple[Peer, ...] = ()  # mappers to try first, in this order
     on_server: bool = True
     sticky: bool = False  # the client keeps it for later tasks
+    seeded: bool = False  # the client offers it to the unit's other replicas
 
 
 class CpuLoad(NamedTuple):
@@ -35,6 +39,24 @@ class CpuLoad(NamedTuple):
     phases: tuple[tuple[float, float], ...]  # seconds on a core of speed 1, and how busy it is
     output_bytes: int  # in each file
     label: str  # begins each file, so that the outputs of different work have different hashes
+    checkpoint: float | None = None  # the seconds of its phases after which it saves its state
+
+    @property
+    def seconds(self) -> float:
+        return sum(seconds for seconds, _ in self.phases)
+
+    @property
+    def busy_seconds(self) -> float:
+        return sum(seconds * busy for seconds, busy in self.phases)
+
+    def after(self, checkpoints: int) -> "CpuLoad":
+        """What is left once it has saved so many."""
+        done, phases = checkpoints * (self.checkpoint or 0), []
+        for seconds, busy in self.phases:
+            if seconds > done:
+                phases.append((seconds - done, busy))
+            done = max(0, done - seconds)
+        return self._replace(phases=tuple(phases))
 
 
 class Task(NamedTuple):
@@ -53,6 +75,7 @@ class Task(NamedTuple):
     uploads: bool = True  # otherwise its outputs stay on the node, and only their hashes are sent
     serves: bool = False  # a BOINC-MR client offers its outputs to peers
     arguments: str = ""  # of a real job's program
+    relays: tuple[Peer, ...] = ()  # reachable nodes, for a client and a holder both behind NAT
 
 
 def output_names(task: str, count: int) -> list[str]:
@@ -86,6 +109,7 @@ class WorkRequest(NamedTuple):
     reports: tuple[Report, ...] = ()
     jobs: tuple[int, ...] = ()  # jobs whose end it wants to hear of
     may_wait: bool = False  # the server may hold this request until it has something to say
+    seeding: tuple[str, ...] = ()  # tasks that it holds, and whose input it now offers
 
 
 class WorkReply(NamedTuple):

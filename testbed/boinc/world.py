@@ -10,6 +10,7 @@ from typing import Protocol
 
 from testbed.boinc.messages import File, Peer, Report, Task, WorkReply, WorkRequest
 from testbed.events import Record
+from testbed.experiment.topology import SERVER
 
 # After so long without a connection, or without a byte of a download, a host is Unreachable.
 CONNECT_SECONDS = 10.0
@@ -19,6 +20,9 @@ HOLD_SECONDS = 60.0
 
 # A mapper's answer to "do you serve the output of this job with this hash?"
 FindOutput = Callable[[int, str], File | None]
+
+
+THE_SERVER = Peer(SERVER, "")  # as a relay
 
 
 class Unreachable(Exception):
@@ -35,6 +39,7 @@ class Saved:
 
     sticky: set[File] = field(default_factory=set)  # programs, and inputs that tasks share
     outputs: dict[int, dict[str, File]] = field(default_factory=dict)  # by job and hash
+    computed: dict[str, Report] = field(default_factory=dict)  # by task; not yet uploaded
     reports: dict[str, Report] = field(default_factory=dict)  # not yet acknowledged
 
 
@@ -68,13 +73,27 @@ class ClientWorld(World, Protocol):
 
     async def call(self, request: WorkRequest) -> WorkReply: ...
 
-    async def download(self, file: File, job: int, peer: Peer | None) -> str:
-        """Fetch a file from a peer, or else from the server. Returns the hash of what came."""
+    def checkpoints(self, task: Task) -> int:
+        """How many the task has saved on this disk, in all its starts."""
+
+    def has(self, file: File) -> bool:
+        """Whether an earlier download has left all of it on the disk."""
+
+    async def invite(self, file: File, job: int, peer: Peer, relay: Peer) -> None:
+        """Have the server ask a peer behind NAT to send a file to a relay, or to this node."""
+
+    async def download(
+        self, file: File, job: int, peer: Peer | None, relay: Peer | None = None
+    ) -> str:
+        """Fetch a file from a peer, or else from the server. Returns the hash of what came.
+
+        It goes on from what the same source has sent before. `relay` is as in the invitation.
+        """
 
     async def upload(self, files: tuple[File, ...]) -> None: ...
 
     async def serve(self, find: FindOutput) -> None:
-        """Accept peers' requests until cancelled."""
+        """Answer peers' requests or invitations until cancelled."""
 
     def copy(self, own: File, wanted: File) -> None:
         """Give a file on this node's disk a second name."""

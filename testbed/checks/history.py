@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from testbed import events
 from testbed.experiment import Experiment
-from testbed.scheduling.policy import HOUSEKEEPING
+from testbed.experiment.boinc import VALID_RESULTS_FOR_TRUST
+from testbed.experiment.faults import Corrupt
 
 
 class Check(NamedTuple):
@@ -25,7 +26,8 @@ class _Acceptance(NamedTuple):
     unit: str
     stage: str
     voters: int
-    is_lie: bool
+    is_trusted: bool
+    liars: set[str]
 
 
 def _check(name: str, breaches: list[str], otherwise: str) -> Check:
@@ -35,7 +37,7 @@ def _check(name: str, breaches: list[str], otherwise: str) -> Check:
 
 class Audit:
     def __init__(self) -> None:
-        self._fired: set[int] = set()
+        self._fired: dict[int, list[str]] = {}  # by fault, its nodes
         self._votes: defaultdict[str, list[_Vote]] = defaultdict(list)  # by unit
         self._accepted: list[_Acceptance] = []
         self._created: Counter[str] = Counter()
@@ -46,6 +48,8 @@ class Audit:
         self._uploaded: Counter[str] = Counter()
         self._claimed: dict[str, int] = {}
         self._lies: dict[str, str] = {}  # by task, its digest
+        self._valid_in_a_row: Counter[str] = Counter()  # by node
+        self._trusted: set[str] = set()  # tasks of nodes that had earned it
         self._early: list[str] = []
         self._unaccepted: list[str] = []
 
@@ -56,6 +60,13 @@ class Audit:
             case events.TaskReturned():
                 self._votes[event.unit].append(_Vote(event.digest, event.node, event.task))
                 self._claimed[event.task] = event.uploaded_bytes
+            case events.TaskChanged(state="valid"):
+                self._valid_in_a_row[event.node] += 1
+            case events.TaskChanged(state="invalid"):
+                self._valid_in_a_row[event.node] = 0
+            case events.TaskTrusted():
+                if self._valid_in_a_row[event.node] >= VALID_RESULTS_FOR_TRUST:
+                    self._trusted.add(event.task)
             case events.Uploaded():
                 self._uploaded[event.task] += event.bytes
             case events.ComputeStarted(stage="reduce") if self._maps_before.get(
@@ -85,22 +96,34 @@ class Audit:
             case events.ResultCorrupted():
                 self._lies[event.task] = event.digest
             case events.FaultFired():
-                self._fired.add(event.fault)
+                self._fired[event.fault] = event.nodes
 
     def _accept(self, event: events.UnitValidated) -> None:
         votes = [vote for vote in self._votes[event.unit] if vote.digest == event.digest]
-        is_lie = any(self._lies.get(vote.task) == vote.digest for vote in votes)
+        liars = {vote.node for vote in votes if self._lies.get(vote.task) == vote.digest}
+        is_trusted = any(vote.task in self._trusted for vote in votes)
         voters = len({vote.node for vote in votes})
-        self._accepted.append(_Acceptance(event.unit, event.stage, voters, is_lie))
+        self._accepted.append(_Acceptance(event.unit, event.stage, voters, is_trusted, liars))
+
+    @property
+    def lies_told(self) -> int:
+        return len(self._lies)
+
+    @property
+    def lies_accepted(self) -> int:
+        return sum(bool(each.liars) for each in self._accepted)
 
     def checks(self, experiment: Experiment) -> Iterator[Check]:
-        quorum, count = experiment.boinc.quorum, len(self._accepted)
+        quorum, is_adaptive = dict(experiment.boinc.quorum), experiment.boinc.replication != "fixed"
+        alone = [each for each in self._accepted if each.voters < quorum.get(each.stage, 1)]
         short = [
             f"{each.unit} was accepted from {each.voters} node(s)"
-            for each in self._accepted
-            if each.voters < (1 if each.stage in HOUSEKEEPING else quorum)
+            for each in alone
+            if not (is_adaptive and each.is_trusted)
         ]
-        yield _check("accepted_by_quorum", short, f"{count:,} units had a quorum of distinct nodes")
+        agreed = f"{len(self._accepted) - len(alone):,} units had a quorum of distinct nodes"
+        trusted = f", and {len(alone):,} came from a trusted node" if alone else ""
+        yield _check("accepted_by_quorum", short, agreed + trusted)
         yield _check("reduces_waited_for_maps", self._early, "no reduce began early")
         accepted = Counter(each.unit for each in self._accepted)
         repeats = [
@@ -118,14 +141,32 @@ class Audit:
         yield _check("uploads_add_up", unsent, "every reported byte was uploaded")
         if not experiment.faults:
             return
-        lies = [
-            f"liars reached the quorum of {quorum} on {unit}, and their wrong result was accepted"
-            for unit in (each.unit for each in self._accepted if each.is_lie)
-        ]
-        yield _check("no_lie_accepted", lies, f"none of {len(self._lies):,} lies was accepted")
+        yield self._no_lie_accepted(experiment, quorum)
         silent = [
             f"fault {number} ({fault.kind}) never fired. Mark it `optional` if it need not"
             for number, fault in enumerate(experiment.faults)
             if number not in self._fired and not fault.optional
         ]
         yield _check("faults_fired", silent, f"{len(self._fired)} fault(s) fired")
+
+    def _no_lie_accepted(self, experiment: Experiment, quorum: dict[str, int]) -> Check:
+        tolerated = {
+            node
+            for number, fault in enumerate(experiment.faults)
+            if isinstance(fault, Corrupt) and fault.tolerated
+            for node in self._fired.get(number, ())
+        }
+        lies = [
+            f"a trusted node lied about {each.unit}, and its wrong result was accepted (mark the "
+            "fault `tolerated` if you only want to count such lies)"
+            if each.is_trusted
+            else f"liars reached the quorum of {quorum[each.stage]} on {each.unit}, and their "
+            "wrong result was accepted"
+            for each in self._accepted
+            if each.liars - tolerated
+        ]
+        others = f", apart from {self.lies_accepted:,} that are tolerated" * bool(
+            self.lies_accepted
+        )
+        detail = f"none of {self.lies_told:,} lies was accepted{others}"
+        return _check("no_lie_accepted", lies, detail)

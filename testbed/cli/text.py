@@ -33,7 +33,10 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
             rows.append(("wall time", f"{wall}, with {summary['setup_seconds']:.1f} s of set-up"))
         rows.append(("server", f"sent {sent}, received {received}"))
         rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
-        rows.append(("CPU", f"{number(summary['core_seconds'])} core-seconds"))
+        rows += _traversal_rows(summary)
+        rows.append(("CPU", f"{number(summary['core_seconds'])} core-seconds{_spare(summary)}"))
+        if experiment.boinc.replication == "adaptive":
+            rows.append(("replicas", f"{summary['replicas_per_unit'] or 0:.2f} for each unit"))
         rows += power_rows(experiment.power, summary["power"])
     rows += _fault_rows(summary) + _check_rows(summary["checks"])
     if (fidelity := summary["fidelity"])["verdict"] != "unmeasured":
@@ -84,6 +87,23 @@ def table(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"  {label:<13} {text}" for label, text in rows)
 
 
+def _spare(summary: Summary) -> str:
+    parts = {"redundant": summary["redundant_core_seconds"], "lost": summary["lost_core_seconds"]}
+    total = summary["core_seconds"]
+    shares = [f"{part / total:.0%} {kind}" for kind, part in parts.items() if part > total / 200]
+    return f" ({', '.join(shares)})" if shares else ""
+
+
+def _traversal_rows(summary: Summary) -> list[tuple[str, str]]:
+    ways = {
+        "sent directly": summary["reversed_bytes"],
+        "relayed by peers": summary["peer_relayed_bytes"],
+        "by the server": summary["server_relayed_bytes"],
+    }
+    text = ", ".join(f"{size(moved)} {way}" for way, moved in ways.items())
+    return [("out of NAT", text)] if any(ways.values()) else []
+
+
 def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
     rows = []
     for fault in summary["faults"]:
@@ -100,6 +120,8 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(
             ("recovery", f"{counts[0]}, {counts[1]} to the server, {share:.0%} of CPU wasted")
         )
+    if told := summary["lies_told"]:
+        rows.append(("lies", f"{told:,} told, {summary['lies_accepted']:,} accepted"))
     if late := summary["missed_deadlines"]:
         rows.append(("late", f"{count(late, 'task')} missed `boinc.deadline`"))
     if failed := summary["failed_downloads"]:

@@ -14,6 +14,7 @@ from testbed.boinc.server.store import JournalledStore
 from testbed.boinc.wire.project_site import listening, project_site
 from testbed.boinc.wire.replies import Project
 from testbed.boinc.wire.signing import SigningKey
+from testbed.boinc.wire.traversal import Relay, Rendezvous
 from testbed.cluster import Behaviour
 from testbed.emulation import stock_client
 from testbed.emulation.cluster import EmulatedCluster
@@ -88,6 +89,9 @@ class ServerRole(Role):
         self._server = Server(context.experiment, self._config, store, world)
         self._submitting, self._ended = asyncio.Event(), asyncio.Event()
         site = project_site(self._server, world.uploads, self._project, self._accounts)
+        if context.experiment.boinc.nat == "traverse":
+            names = {authenticator: node.name for authenticator, node in self._accounts.items()}
+            site.add_routes([*Rendezvous(names).routes(), *Relay().routes()])
         await stack.enter_async_context(listening(site, context.address, _SERVER_PORT))
 
     async def work(self) -> None:
@@ -124,7 +128,7 @@ class ClientRole(Role):
         await Client(self._context.experiment, self._context.node, self._address, self._world).run()
 
     async def behave(self, behaviour: Behaviour) -> None:
-        self._world.lie, self._world.transport.garbles = behaviour.lie, behaviour.garbles
+        self._world.behaviour, self._world.port.garbles = behaviour, behaviour.garbles
 
 
 class StockClientRole(ClientRole):

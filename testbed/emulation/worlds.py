@@ -8,19 +8,22 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import Report, Task, digest
+from testbed.boinc.wire.peer_port import PeerPort
 from testbed.boinc.wire.project_site import Uploads
 from testbed.boinc.wire.replies import Project, command_line
 from testbed.boinc.wire.transport import Transport
 from testbed.boinc.world import Saved
+from testbed.cluster import Behaviour
 from testbed.emulation.ray.actors import DISK, EVENTS, LOG, OVERRUNS, NodeContext
 from testbed.emulation.ray.workers import slot_files
 from testbed.events import Event, EventLog, ResultCorrupted
-from testbed.mapreduce import pacing
+from testbed.mapreduce import cpuload, pacing
 from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of
 
@@ -47,11 +50,11 @@ class EmulatedWorld:
     def log(self, text: str) -> None:
         print(f"{self.now():9.3f} {text}", file=self._log)
 
-    async def compute(self, task: Task, slot: int) -> Report:
+    async def compute(self, task: Task, slot: int, **variables: str) -> Report:
         command = [sys.executable, str(self.disk.path(task.program)), command_line(task)]
         with self.disk.workplace(task) as folder:
             with (folder / "stderr").open("wb") as output:
-                async with self.in_slot(slot, command, folder, output) as process:
+                async with self.in_slot(slot, command, folder, output, **variables) as process:
                     status = await process.wait()
             if printed := split_totals(stderr_of(folder))[0]:
                 self.log(f"{task.name} printed:\n{printed}")
@@ -59,7 +62,7 @@ class EmulatedWorld:
 
     @asynccontextmanager
     async def in_slot(
-        self, slot: int, command: list[str], folder: Path, output: IO[bytes] | int
+        self, slot: int, command: list[str], folder: Path, output: IO[bytes] | int, **variables: str
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """Run a command in a slot's cgroup, and end it and its children afterwards."""
         gate = "sh", "-c", 'read _ && exec "$@"', "sh"  # holds it back until it is in the cgroup
@@ -67,7 +70,7 @@ class EmulatedWorld:
             *gate,
             *command,
             cwd=folder,
-            env=self._environment,
+            env=self._environment | variables,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -101,11 +104,16 @@ class EmulatedClientWorld(EmulatedWorld):
         self, context: NodeContext, project: Project, authenticator: str, address: str
     ) -> None:
         super().__init__(context)
-        self.transport = transport = Transport(project, authenticator, address, self.disk)
-        self.call, self.serve = transport.call, transport.serve
+        self._experiment = context.experiment
+        self.transport = transport = Transport(project, authenticator, self.disk)
+        traverses = context.experiment.boinc.nat == "traverse"
+        self.port = port = PeerPort(address, self.disk, is_relay=traverses)
+        self.call, self.invite = transport.call, transport.invite
+        is_invited = traverses and context.node.nat
+        self.serve = partial(port.answer_invitations, transport) if is_invited else port.serve
         self.download, self.upload = transport.download, transport.upload
-        self.copy, self.discard = self.disk.copy, self.disk.discard
-        self.lie: str | None = None
+        self.has, self.copy, self.discard = self.disk.has, self.disk.copy, self.disk.discard
+        self.behaviour = Behaviour()
         self._state = self.disk.folder / "client.pickle"
         self.saved = pickle.loads(self._state.read_bytes()) if self._state.exists() else Saved()
 
@@ -113,9 +121,18 @@ class EmulatedClientWorld(EmulatedWorld):
         (draft := self._state.with_suffix(".new")).write_bytes(pickle.dumps(self.saved))
         draft.replace(self._state)
 
-    async def compute(self, task: Task, slot: int) -> Report:
-        report = await super().compute(task, slot)
-        if self.lie and report.outputs:
-            report = self.disk.falsify(report, self.lie)
+    async def compute(self, task: Task, slot: int, **variables: str) -> Report:
+        if task.load and task.load.checkpoint:
+            variables[cpuload.CHECKPOINT_FILE] = str(self._checkpoint_file(task))
+            variables[cpuload.CHECKPOINT_SECONDS] = repr(task.load.checkpoint)
+        report = await super().compute(task, slot, **variables)
+        if report.outputs and (lie := self.behaviour.lie_about(task.unit, self._experiment.random)):
+            report = self.disk.falsify(report, lie)
             self.record(ResultCorrupted(self._node.name, task.name, digest(report.outputs)))
         return report
+
+    def checkpoints(self, task: Task) -> int:
+        return file.stat().st_size if (file := self._checkpoint_file(task)).exists() else 0
+
+    def _checkpoint_file(self, task: Task) -> Path:
+        return self.disk.folder / f"{task.name}.checkpoints"

@@ -2,10 +2,21 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
-from testbed.experiment.base import AnyCase, Problem, Section, Whole
+from testbed.experiment.base import AnyCase, Problem, Section, Whole, later_key
 from testbed.experiment.units import DURATION, Period
+
+DEFAULT_DAILY_QUOTA = 100
+VALID_RESULTS_FOR_TRUST = 10  # in a row, as in BOINC
 
 ReplicaCount = Annotated[Whole, Field(ge=1, le=100)]
 
@@ -36,13 +47,28 @@ class Replicas(Section):
         return {"map": written, "reduce": written} if isinstance(written, int | str) else written
 
 
+class Quorum(Replicas):
+    map: ReplicaCount = 2
+    """Equal outputs needed for a map. By default 2, or 1 if it has one replica."""
+    reduce: ReplicaCount = 2
+    """The same for a reduce."""
+
+
+def _usual_quorum(boinc: dict[str, Any]) -> Quorum:
+    return Quorum.model_validate(min(2, boinc["replicas"].map, boinc["replicas"].reduce))
+
+
 class Boinc(Section):
     replicas: Replicas = Replicas()
     """One number, or one for each stage. For a trace, the default is the quorum, or 1."""
-    quorum: ReplicaCount = Field(
-        default_factory=lambda boinc: min(2, boinc["replicas"].map, boinc["replicas"].reduce)
-    )
-    """Equal outputs needed, from distinct nodes. By default 2, or 1 if a stage has one replica."""
+    quorum: Quorum = Field(default_factory=_usual_quorum)
+    """Equal outputs needed, from distinct nodes: one number, or one for each stage. By default it
+    is 2, or 1 if a stage has one replica."""
+    replication: Annotated[Literal["fixed", "adaptive"], AnyCase] = later_key("fixed")
+    """With `adaptive`, most results of a node that has earned trust are accepted alone."""
+    daily_quota: Annotated[Whole, Field(ge=1)] | None = later_key(None)
+    """The tasks that a node gets in a day while its latest result is bad. Each bad result halves
+    it. By default it is 100 under adaptive replication, and otherwise there is none."""
     deadline: Period = 3600.0
     """A replica that is not reported by then is issued again. After ten of them it is given up."""
     max_errors: Annotated[Whole, Field(ge=0)] = 3
@@ -56,6 +82,11 @@ class Boinc(Section):
     transfers: Annotated[Literal["server", "peers", "peers-only"], AnyCase] = "peers"
     """`server` is plain BOINC and `peers` is BOINC-MR. With `peers-only` the server gets only the
     hashes of map outputs."""
+    inputs: Annotated[Literal["server", "peers"], AnyCase] = later_key("server")
+    """With `peers`, a unit's later replicas fetch its input from the node of the first."""
+    nat: Annotated[Literal["fallback", "traverse"], AnyCase] = later_key("fallback")
+    """With `traverse`, a node behind NAT sends its files by connecting out. With `fallback`, no
+    peer can fetch from it."""
     parallel_downloads: Annotated[Whole, Field(ge=1, le=64)] = 4
     """For each task."""
     peer_failures: Annotated[Whole, Field(ge=1)] = 3
@@ -63,12 +94,35 @@ class Boinc(Section):
     hosting_timeout: Period = 86400.0
     """How long a mapper serves a job's outputs."""
 
+    @property
+    def quota(self) -> int | None:
+        return self.daily_quota or (DEFAULT_DAILY_QUOTA if self.replication == "adaptive" else None)
+
+    @field_validator("quorum", mode="before")
+    @classmethod
+    def _quorum_of_the_other_stage(cls, written: Any, info: ValidationInfo) -> Any:
+        if not isinstance(written, dict):
+            return written
+        return {stage: min(2, n) for stage, n in info.data.get("replicas", ())} | written
+
+    @field_serializer("quorum")
+    def _one_number_if_equal(self, quorum: Quorum) -> int | dict[str, int]:
+        return quorum.map if quorum.map == quorum.reduce else dict(quorum)
+
+    @model_validator(mode="after")
+    def _peers_are_used(self) -> Self:
+        for key, value in ("inputs", "peers"), ("nat", "traverse"):
+            if getattr(self, key) == value and self.transfers == "server":
+                fix = "Remove this, or use `transfers: peers`."
+                raise Problem(f"with `transfers: server` no node serves a file. {fix}", key)
+        return self
+
     @model_validator(mode="after")
     def _replicas_reach_quorum(self) -> Self:
         for stage, replicas in self.replicas:
-            if replicas < self.quorum:
+            if replicas < (quorum := getattr(self.quorum, stage)):
                 raise Problem(
-                    f"a quorum of {self.quorum} cannot be reached by {replicas} {stage} "
+                    f"a quorum of {quorum} cannot be reached by {replicas} {stage} "
                     f"replica(s). Lower it, or raise `replicas.{stage}`.",
                     "quorum",
                 )

@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from testbed.errors import suggest
 from testbed.events import TRIGGERS, has_node
-from testbed.experiment.base import AnyCase, KeyPath, Number, Problem, Section, Whole
+from testbed.experiment.base import AnyCase, KeyPath, Number, Problem, Section, Whole, later_key
 from testbed.experiment.links import UNLIMITED_RATE, Delay, LinkRate, Loss
-from testbed.experiment.units import Duration, Period
+from testbed.experiment.units import SHARE, Duration, Period, Share, within
 
 TRIGGER = "trigger"  # as a node: the one whose event fired the fault
 
@@ -134,6 +134,12 @@ class Slow(Fault):
 class Corrupt(Fault):
     collude: bool = False
     """Give the same wrong results as all other colluders."""
+    probability: Annotated[Share, within(SHARE, "0%", "100%")] = later_key(1.0)
+    """The chance that it lies about a task. Colluders lie about the same units."""
+    once_trusted: bool = later_key(False)
+    """Lie only from when adaptive replication trusts the node until it is caught, and so again."""
+    tolerated: bool = later_key(False)
+    """Its accepted lies are counted, but do not fail the run."""
 
 
 class CorruptPeer(Fault):

@@ -61,9 +61,10 @@ class Experiment(Section):
         workload, boinc = written.get("workload"), written.get("boinc") or {}
         if not (isinstance(workload, dict) and "trace" in workload and isinstance(boinc, dict)):
             return written
-        least, replicas = boinc.get("quorum") or 1, Replicas.expand(boinc.get("replicas") or {})
-        if isinstance(replicas, dict) and isinstance(least, int):
-            boinc = boinc | {"replicas": {"map": least, "reduce": least} | replicas}
+        quorum, replicas = (Replicas.expand(boinc.get(key) or {}) for key in ("quorum", "replicas"))
+        if isinstance(replicas, dict) and isinstance(quorum, dict):
+            least = {s: n if isinstance(n := quorum.get(s), int) else 1 for s in ("map", "reduce")}
+            boinc = boinc | {"replicas": least | replicas}
         return written | {"boinc": boinc}
 
     @field_validator("topology")
@@ -95,7 +96,7 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _nodes_reach_quorum(self) -> Self:
-        quorum, nodes = self.boinc.quorum, self.topology.clients
+        quorum, nodes = max(dict(self.boinc.quorum).values()), self.topology.clients
         memory = max(job.memory for job in job_settings(self.workload))
         if len(nodes) < quorum:
             raise Problem(
@@ -134,6 +135,16 @@ class Experiment(Section):
         return self
 
     @model_validator(mode="after")
+    def _stock_clients_have_no_checkpoints(self) -> Self:
+        stock = [node.name for node in self.topology.clients if node.client == "stock"]
+        if stock and any(job.model and job.model.checkpoint for job in job_settings(self.workload)):
+            fix = "Remove `model.checkpoint`, or use another kind of client."
+            raise Problem(
+                f"tasks save no checkpoints on the stock client {stock[0]}. {fix}", "workload"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _faults_name_nodes(self) -> Self:
         clients = {node.name: node.client for node in self.topology.everyone}
         known = [*(group.name for group in self.topology.nodes), *clients, TRIGGER]
@@ -152,6 +163,9 @@ class Experiment(Section):
                 raise Problem(
                     f"the server and stock clients never lie. {fix}", "faults", number, "node"
                 )
+            if getattr(fault, "once_trusted", False) and self.boinc.replication != "adaptive":
+                fix = "Write `boinc.replication: adaptive`."
+                raise Problem(f"no node is ever trusted. {fix}", "faults", number, "once_trusted")
             if SERVER in nodes and getattr(fault, "disk", None) == "lost":
                 raise Problem("the server's disk holds the job. Keep it.", "faults", number, "disk")
         return self

@@ -28,7 +28,8 @@ def condition(node: Node, in_force: Iterable[faults.Fault]) -> Condition:
                 node = replace(node, up=up, down=down)
             case faults.Corrupt():
                 behaviour = behaviour._replace(
-                    lie="a shared lie" if fault.collude else f"{node.name}'s lie"
+                    lie="a shared lie" if fault.collude else f"{node.name}'s lie",
+                    lie_probability=fault.probability,
                 )
             case faults.CorruptPeer():
                 behaviour = behaviour._replace(garbles=True)

@@ -6,6 +6,7 @@ It also takes nodes offline as their `availability` says, in the way that `churn
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from math import inf
 
@@ -21,7 +22,7 @@ from testbed.events import (
 )
 from testbed.experiment import Experiment
 from testbed.experiment.availability import ALWAYS, Interval
-from testbed.experiment.faults import TRIGGER, Churn, Fault, Kill, Partition, Pause, When
+from testbed.experiment.faults import TRIGGER, Churn, Corrupt, Fault, Kill, Partition, Pause, When
 from testbed.experiment.topology import SERVER
 from testbed.faults.availability import churn, outages
 from testbed.faults.conditions import condition, cuts
@@ -107,6 +108,9 @@ class FaultInjector:
         if isinstance(fault, Churn):
             in_place.set()
             await asyncio.gather(*(self._churn(number, fault, node) for node in nodes))
+        elif isinstance(fault, Corrupt) and fault.once_trusted:
+            in_place.set()
+            await asyncio.gather(*(self._lie_once_trusted(fault, node) for node in nodes))
         elif isinstance(fault, Partition):
             sides = [frozenset(n for name in g for n in members(name)) for g in fault.groups or ()]
             sides = sides or [frozenset(nodes), frozenset(self._nodes).difference(nodes)]
@@ -152,6 +156,22 @@ class FaultInjector:
             await self._end(fault, node)
         if within.end > now():
             await asyncio.sleep(within.end - now())
+
+    async def _lie_once_trusted(self, fault: Corrupt, node: str) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(fault.lasts):
+                while True:
+                    await self._next("task_trusted", node)
+                    await self._begin(fault, node)
+                    await self._next("task_invalid", node)
+                    await self._end(fault, node)
+        if fault in self._in_force[node]:
+            await self._end(fault, node)
+
+    async def _next(self, event: str, node: str) -> None:
+        self._awaited[event].append(trigger := _Trigger(When(event=event), [node]))
+        await trigger.fired
+        self._awaited[event].remove(trigger)
 
     async def _begin(self, fault: Fault, node: str) -> None:
         self._in_force[node].append(fault)

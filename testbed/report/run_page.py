@@ -13,7 +13,7 @@ from testbed.report.page import Chart, render, style
 from testbed.report.population import nodes_online, population
 from testbed.report.stored import StoredRun
 from testbed.report.timeline import MOST_ROWS, activity, timeline
-from testbed.words import count, listed, seconds, size, watts
+from testbed.words import count, listed, number, seconds, size, watts
 
 _MOST_WAITS = 6
 _MOST_CHARACTERS = 20_000  # of the experiment
@@ -102,11 +102,16 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
     if summary["faults"] or summary["reissues"]:
         wasted = summary["wasted_core_seconds"] / (summary["core_seconds"] or 1)
         yield "Reissues", f"{summary['reissues']:,}", f"{wasted:.0%} of CPU time wasted"
+    if lost := summary.get("lost_core_seconds"):
+        redundant = number(summary["redundant_core_seconds"])
+        yield "Lost work", number(lost), f"core-seconds; {redundant} more were redundant"
+    if told := summary.get("lies_told"):
+        yield "Lies accepted", f"{summary['lies_accepted']:,}", f"of {told:,} told"
 
 
 def _faults(run: StoredRun) -> Iterator[tuple[str, str, str, str]]:
-    for number, fault in enumerate(run.summary["faults"]):
-        if span := run.history.faults.get(number):
+    for position, fault in enumerate(run.summary["faults"]):
+        if span := run.history.faults.get(position):
             until = "the end" if span.ended == inf else _moment(run, span.ended)
             yield fault["kind"], listed(fault["nodes"]), _moment(run, span.began), until
         else:

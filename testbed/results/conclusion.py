@@ -63,7 +63,7 @@ def _judge(
             verdicts.extend(_check_outputs(staged, parts, scratch))
     except KeyboardInterrupt:  # the sequential run can be long
         run = run._replace(interrupted=True)
-    return summarise(experiment, staged, tally, series, verdicts, run)
+    return summarise(experiment, staged, state, series, verdicts, run)
 
 
 def _collect(outputs: list[Path], pieces: int, target: Path) -> list[Path]:

@@ -27,7 +27,7 @@ from testbed.results.summary import (
     SizeResponse,
     Summary,
 )
-from testbed.results.tally import JobTally, Tally
+from testbed.results.tally import JobTally, RunState, Tally
 from testbed.samples import Series
 from testbed.workload import Staged
 from testbed.workload.costs import cost_of
@@ -45,25 +45,25 @@ class Circumstances(NamedTuple):
 def summarise(
     experiment: Experiment,
     staged: Staged,
-    tally: Tally,
+    state: RunState,
     series: Mapping[str, Series],
     checks: list[Check],
     run: Circumstances,
 ) -> Summary:
-    began = tally.began
+    began = (tally := state.tally).began
     finished = [job.finished for job in tally.jobs.values() if job.finished is not None]
     complete = len(finished) == max(len(staged.plans), len(tally.jobs)) and not tally.failures
     succeeded = complete and all(check.passed for check in checks)
     jobs = _counted_jobs(experiment, tally).values()
     responses = response_times(experiment, tally, {plan.id: plan.at for plan in staged.plans})
-    used, wasted = cpu_seconds(series), tally.tasks.wasted_cpu_seconds(series, tally.time)
+    used, spare = cpu_seconds(series), tally.tasks.spare_work(series, tally.time)
     stages: dict[str, list[float]] = {}
     for job in jobs:
         for stage, seconds in job.stage_seconds.items():
             stages.setdefault(stage, []).append(seconds)
     tasks: dict[str, dict[str, int]] = {}
-    for (stage, state), count in sorted(tally.task_counts.items()):
-        tasks.setdefault(stage, {})[state] = count
+    for (stage, status), count in sorted(tally.task_counts.items()):
+        tasks.setdefault(stage, {})[status] = count
     return {
         "format": FORMAT,
         "name": experiment.name,
@@ -76,8 +76,8 @@ def summarise(
         "mean_response_seconds": responses.mean,
         "response_by_size": responses.by_size,
         "stage_seconds": {stage: fmean(times) for stage, times in stages.items()},
-        "server_upload_bytes": tally.bytes["server"],
-        "server_download_bytes": tally.bytes["upload"],
+        "server_upload_bytes": tally.bytes["server"] + tally.bytes["server_relayed"],
+        "server_download_bytes": tally.bytes["upload"] + tally.bytes["server_relayed"],
         "peer_bytes": tally.bytes["peer"],
         "tasks": tasks,
         "reissues": tally.reissues,
@@ -85,9 +85,17 @@ def summarise(
         "missed_deadlines": tally.missed_deadlines,
         "failed_downloads": tally.failed_downloads,
         "cpu_seconds": sum(used.values()),
-        "wasted_cpu_seconds": sum(wasted.values(), 0.0),
+        "wasted_cpu_seconds": sum(spare.wasted.values(), 0.0),
         "core_seconds": sum(core_seconds(experiment, used).values()),
-        "wasted_core_seconds": sum(core_seconds(experiment, wasted).values()),
+        "wasted_core_seconds": sum(core_seconds(experiment, spare.wasted).values()),
+        "lost_core_seconds": sum(core_seconds(experiment, spare.lost).values()),
+        "redundant_core_seconds": sum(core_seconds(experiment, spare.redundant).values()),
+        "replicas_per_unit": tally.replicas_per_unit,
+        "lies_told": state.audit.lies_told,
+        "lies_accepted": state.audit.lies_accepted,
+        "reversed_bytes": tally.bytes["reversed"],
+        "peer_relayed_bytes": tally.bytes["peer_relayed"],
+        "server_relayed_bytes": tally.bytes["server_relayed"],
         "power": run_meter(experiment, tally, series).figures(noisy=run.mode == "emulated"),
         "checks": [{"name": c.name, "passed": c.passed, "detail": c.detail} for c in checks],
         "output_checked": any(check.name == OUTPUT for check in checks),

@@ -36,7 +36,8 @@ class Tally:
         self.network: dict[str, str] = {}
         self.strains: dict[str, str] = {}  # by kind, why the machine distorted the run
         self.machine: dict[str, float] = {}  # what the verdict on its fidelity rests on
-        self.bytes: Counter[str] = Counter()  # by source: server, peer, local or upload
+        # By source: server, peer, local or upload. What left NAT counts again by its way.
+        self.bytes: Counter[str] = Counter()
         self.sent: Counter[str] = Counter()  # payload, by node
         self.received: Counter[str] = Counter()
         self.switches: dict[str, list[float]] = {}  # when a node went off, on, off…
@@ -63,6 +64,10 @@ class Tally:
                 self._moved("upload", event.node, SERVER, event.bytes)
             case events.UnitEvent():
                 self._unit_changed(event)
+            case events.NatTraversed():
+                self._traversed(event)
+            case events.TaskTrusted():
+                self._first_replicas[event.unit] = 0
             case events.DownloadFailed():
                 self.failed_downloads += 1
             case events.FellBack():
@@ -117,6 +122,20 @@ class Tally:
         """By stage and state, with the replicas that are `unsent`."""
         return self.tasks.counts + self._unsent
 
+    @property
+    def replicas_per_unit(self) -> float | None:
+        """Those that were sent."""
+        units = sum(job.units.total() for job in self.jobs.values())
+        return len(self.tasks.by_name) / units if units else None
+
+    def _traversed(self, event: events.NatTraversed) -> None:
+        if event.relay == event.node:
+            self.bytes["reversed"] += event.bytes
+            return
+        self.bytes["server_relayed" if event.relay == SERVER else "peer_relayed"] += event.bytes
+        self.sent[event.relay] += event.bytes
+        self.received[event.relay] += event.bytes
+
     def _task_changed(self, event: events.TaskChanged) -> None:
         self._count_unsent(event.stage, event.unit, event.unsent)
         if event.state == "late":
@@ -146,7 +165,7 @@ class Tally:
             case events.MapCut():
                 job.units["map"] -= 1
                 self._count_unsent("map", event.unit, event.unsent)
-            case events.MapLost():
+            case events.MapLost() | events.InputSeeded():
                 self._count_unsent(event.stage, event.unit, event.unsent)
 
     def _moved(self, kind: str, source: str, target: str, size: int) -> None:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,11 +34,27 @@ class TaskRecord:
     reported: float = inf
     late: float | None = None
     failed_downloads: int = 0
+    kept: float = 0.0  # the CPU time in the checkpoint from which its last computation began
+    is_accepted: bool = False  # one valid replica of each unit is
 
     def used(self, computation: Span) -> bool:
         """Whether a result came of it. A task that dies with its node is computed again."""
         last = next(span for span in reversed(self.spans) if span.kind == "compute")
         return self.state == "valid" and computation is last
+
+    @property
+    def was_left(self) -> bool:
+        """Whether its node went down after its last computation, and no result came of that."""
+        kinds = (span.kind for span in reversed(self.spans) if span.kind in ("compute", "killed"))
+        return self.state in ("sent", "late", "cancelled") and next(kinds) == "killed"
+
+
+class SpareWork(NamedTuple):
+    """By node, the CPU time that did not go into the accepted results."""
+
+    lost: dict[str, float]  # it was not saved when its node went down
+    redundant: dict[str, float]  # the rest of the work of replicas that were not accepted
+    wasted: dict[str, float]  # lost, or in a replica that is not valid
 
 
 class TaskLog:
@@ -46,6 +63,7 @@ class TaskLog:
         self.by_node: defaultdict[str, list[TaskRecord]] = defaultdict(list)
         self.counts: Counter[tuple[str, str]] = Counter()  # by stage and state
         self.computations: list[tuple[TaskRecord, Span]] = []
+        self._computed: dict[tuple[str, str], TaskRecord] = {}  # by unit and node
         self._held: defaultdict[str, dict[TaskRecord, None]] = defaultdict(dict)  # by node
         self._computing: defaultdict[str, dict[str, Span]] = defaultdict(dict)  # by node and task
 
@@ -59,11 +77,16 @@ class TaskLog:
                 task, span = self._task(event), Span("compute", event.time)
                 task.spans.append(span)
                 self.computations.append((task, span))
-                self._computing[event.node][event.task] = span
+                self._computing[event.node][event.task], task.kept = span, 0.0
+                self._computed[event.unit, event.node] = task
             case events.ComputeFinished() if event.task in self._computing[event.node]:
                 self._computing[event.node].pop(event.task).ended = event.time
             case events.Uploaded():
                 self._transferred("upload", event, event.began)
+            case events.TaskResumed():
+                self.by_name[event.task].kept = event.cpu_seconds
+            case events.UnitValidated() if (event.unit, event.node) in self._computed:
+                self._computed[event.unit, event.node].is_accepted = True
             case events.DownloadFailed() if event.task in self.by_name:
                 self._transferred("download", event, event.time)
                 self.by_name[event.task].failed_downloads += 1
@@ -73,25 +96,32 @@ class TaskLog:
                 for task in self._held[event.node]:
                     task.spans.append(Span("killed", event.time, event.time))
 
-    def wasted_cpu_seconds(self, series: Mapping[str, Series], now: float) -> dict[str, float]:
-        """By node, the CPU time of computations that no result came of.
+    def spare_work(self, series: Mapping[str, Series], now: float) -> SpareWork:
+        work = SpareWork(defaultdict(float), defaultdict(float), defaultdict(float))
+        for task, (*earlier, last) in self._cpu_seconds(series, now).items():
+            surviving = 0.0 if task.was_left else min(task.kept, sum(earlier)) + last
+            work.lost[task.node] += (lost := sum(earlier) + last - surviving)
+            work.redundant[task.node] += 0.0 if task.is_accepted else surviving
+            work.wasted[task.node] += lost + (0.0 if task.state == "valid" else surviving)
+        return work
 
-        A node's counter is shared evenly among the tasks that ran on it at each moment.
-        """
+    def _cpu_seconds(
+        self, series: Mapping[str, Series], now: float
+    ) -> dict[TaskRecord, list[float]]:
+        """Of each computation. A node's counter is shared evenly among those running on it."""
         by_node: defaultdict[str, list[tuple[TaskRecord, Span]]] = defaultdict(list)
         for task, span in self.computations:
             by_node[task.node].append((task, span))
-        totals = {}
+        by_task = defaultdict(list)
         for node, computations in by_node.items():
-            wasted = np.array([not task.used(span) for task, span in computations])
-            if not wasted.any():
-                continue
             spans = np.array([(span.began, min(span.ended, now)) for _, span in computations])
             edges = np.unique(spans)
             used = np.diff(np.interp(edges, series[node].time, series[node].cpu_seconds))
-            share = _running(spans[wasted], edges) / np.maximum(1, _running(spans, edges))
-            totals[node] = float(used @ share)
-        return totals
+            each = np.append(0, np.cumsum(used / np.maximum(1, _running(spans, edges))))
+            before, after = each[np.searchsorted(edges, spans)].T
+            for (task, _), seconds in zip(computations, (after - before).tolist(), strict=True):
+                by_task[task].append(seconds)
+        return by_task
 
     def _task(self, event: events.TaskChanged | events.ComputeStarted) -> TaskRecord:
         """A task is known from its first event, which need not be its sending in a live record."""

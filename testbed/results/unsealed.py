@@ -33,7 +33,7 @@ def check_and_complete(folder: RunFolder, summary: Summary) -> None:
     _check_output(folder, experiment, tally, uploaded)
     power = summary["power"]
     power["total_energy_joules"] = power["energy_joules"] + power["unstacked_energy_joules"]
-    wasted = tally.tasks.wasted_cpu_seconds(series, tally.time)
+    wasted = tally.tasks.spare_work(series, tally.time).wasted
     summary["core_seconds"] = sum(core_seconds(experiment, cpu_seconds(series)).values())
     summary["wasted_core_seconds"] = sum(core_seconds(experiment, wasted).values())
     # Responses were counted from the submission, which only a fault of the server delays.

@@ -11,12 +11,12 @@ from testbed.boinc.disk import Disk
 from testbed.boinc.plans import JobPlan
 from testbed.boinc.server.server import Server
 from testbed.boinc.server.store import Store
-from testbed.boinc.world import Saved
 from testbed.experiment.topology import SERVER
 from testbed.simulation.clock import owned_by
 from testbed.simulation.cluster import SimulatedCluster
 from testbed.simulation.tasks import Tasks
 from testbed.simulation.worlds import (
+    NodeDisk,
     SimulatedClientWorld,
     SimulatedServerWorld,
     SimulatedWorld,
@@ -26,6 +26,7 @@ from testbed.workload import Staged
 from testbed.workload.costs import cost_of
 
 _RETRY_SECONDS = 0.1
+_ADDRESS = "simulated"
 
 
 class SimulatedBoinc(BoincApplication):
@@ -36,8 +37,8 @@ class SimulatedBoinc(BoincApplication):
         cluster.at_exit(self._store.close)
         costs = {number: cost_of(job.settings)[0] for number, job in staged.real.items()}
         tasks = Tasks(cluster.nodes, cluster.experiment.cpu_scale, costs, disk, cluster.folder)
-        self._twin = Twin(cluster.nodes, tasks, disk, cluster.record)
-        self._saved: defaultdict[str, Saved] = defaultdict(Saved)
+        self._twin = Twin(cluster.experiment, cluster.nodes, tasks, disk, cluster.record)
+        self._disks: defaultdict[str, NodeDisk] = defaultdict(NodeDisk)
         self._worlds: dict[str, SimulatedWorld] = {}
         self._submitting = asyncio.Event()
 
@@ -67,8 +68,8 @@ class SimulatedBoinc(BoincApplication):
             self._worlds[node] = world = SimulatedServerWorld(twin, node)
             twin.server = Server(experiment, self._config, self._store, world)
             return self._serve(twin.server)
-        self._worlds[node] = own = SimulatedClientWorld(twin, node, self._saved[node])
-        return Client(experiment, twin.nodes.named[node].built, node, own).run()
+        self._worlds[node] = own = SimulatedClientWorld(twin, node, self._disks[node])
+        return Client(experiment, twin.nodes.named[node].built, _ADDRESS, own).run()
 
     def killed(self, node: str) -> None:
         self._worlds[node].record = lambda event: None  # its program has yet to unwind
@@ -76,7 +77,7 @@ class SimulatedBoinc(BoincApplication):
             self._twin.server.close()
 
     def wiped(self, node: str) -> None:
-        self._saved.pop(node, None)
+        self._disks.pop(node, None)
 
     def reach_changed(self, nodes: Iterable[str]) -> None:
         for world in map(self._worlds.get, nodes):

@@ -16,7 +16,7 @@ from testbed.experiment.links import FRAME_BYTES, Link
 from testbed.experiment.topology import Node
 from testbed.samples import SAMPLE_SECONDS, Sample, SampleLog
 from testbed.simulation import tcp
-from testbed.simulation.sharing import Resource, Sharing
+from testbed.simulation.sharing import Progress, Resource, Sharing
 
 # A client and a server spend this on an HTTP request, whatever its size.
 REQUEST_SECONDS = 0.002
@@ -76,7 +76,13 @@ class SimulatedNodes:
             self._interrupt(self.named[name])
         self._wake_waiters()
 
-    async def use_cpu(self, node: SimulatedNode, cpu_seconds: float, busy: float = 1.0) -> None:
+    async def use_cpu(
+        self,
+        node: SimulatedNode,
+        cpu_seconds: float,
+        busy: float = 1.0,
+        progress: Progress | None = None,
+    ) -> None:
         """Use real CPU time, at up to `busy` of one of the node's cores as it was built."""
         self.sample(node)
         try:
@@ -85,7 +91,7 @@ class SimulatedNodes:
                     await self._changed.wait()
                 self.sample(node)
                 core = Resource(min(node.present.speed, node.built.speed * busy) * self._scale)
-                cpu_seconds = await self._sharing.use((node.cores, core), cpu_seconds)
+                cpu_seconds = await self._sharing.use((node.cores, core), cpu_seconds, progress)
         finally:
             self.sample(node)
 
@@ -96,8 +102,12 @@ class SimulatedNodes:
         size: int,
         round_trips: float,
         stall: float | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        """Move an HTTP body. `round_trips` are those of its handshake and its requests."""
+        """Move an HTTP body. `round_trips` are those of its handshake and its requests.
+
+        `progress` counts the bytes on the wire.
+        """
         way = self._way(source.present.router, target.present.router)
         round_trip = 2 * (source.present.up.delay + way.delay + target.present.down.delay)
         wire: float = tcp.on_the_wire(size + HTTP_HEADER_BYTES)
@@ -117,7 +127,7 @@ class SimulatedNodes:
                 target.down.finished += wire
                 return
             self._sample_links(source, target, self._now())
-            left = await self._sharing.use(_path(source, way, target, wire), left)
+            left = await self._sharing.use(_path(source, way, target, wire), left, progress)
         target.up.finished += (acknowledgements := tcp.acknowledgements(wire))
         source.down.finished += acknowledgements
         self._sample_links(source, target, now := self._now())

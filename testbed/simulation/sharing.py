@@ -15,6 +15,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterable
 from contextvars import Context
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -25,12 +26,20 @@ CROWD_TOLERANCE = 0.02
 _ROUNDING = 1e-9
 
 
+@dataclass(slots=True)
+class Progress:
+    """How much has passed, which a user can still read after it was cancelled."""
+
+    done: float = 0.0
+
+
 class Flow:
-    __slots__ = "done", "finish", "owner", "rate", "resources", "size", "ticket"
+    __slots__ = "carried", "done", "finish", "owner", "rate", "resources", "size", "ticket"
 
     owner: "Resource"
     finish: float  # the owner's service at which it ends
     ticket: int  # which of the entries in heaps is its current one
+    carried: float  # once it has ended
 
     def __init__(self, resources: tuple["Resource", ...], size: float, done: asyncio.Future[float]):
         self.resources, self.size, self.done = resources, size, done
@@ -81,7 +90,9 @@ class Sharing:
         self._unsettled: deque[Resource] = deque()
         self._tickets = count()
 
-    async def use(self, resources: tuple[Resource, ...], size: float) -> float:
+    async def use(
+        self, resources: tuple[Resource, ...], size: float, progress: Progress | None = None
+    ) -> float:
         """Pass `size` through all the resources. Gives what is left: 0 unless interrupted."""
         flow = self._start(resources, size)
         try:
@@ -90,6 +101,8 @@ class Sharing:
             if flow.ticket >= 0:
                 self._remove(flow, flow.left(self._loop.time()))
                 self._settle()
+            if progress:
+                progress.done += flow.carried
 
     def interrupt(self, resource: Resource) -> None:
         """End all its flows. Its capacity can then be changed."""
@@ -103,7 +116,7 @@ class Sharing:
         if owner.capacity == inf or not size:
             for resource in resources:
                 resource.finished += size
-            flow.ticket = -1
+            flow.ticket, flow.carried = -1, size
             flow.done.set_result(0.0)
             return flow
         for resource in resources:
@@ -121,11 +134,11 @@ class Sharing:
         heappush(resource.ends, (flow.finish, flow.ticket, flow))
 
     def _remove(self, flow: Flow, left: float) -> None:
-        flow.ticket = -1
+        flow.ticket, flow.carried = -1, flow.size - left
         if not flow.done.done():
             flow.done.set_result(left)
         for resource in flow.resources:
-            resource.finished += flow.size - left
+            resource.finished += flow.carried
             if resource is flow.owner:
                 del resource.own[flow]
                 self._unsettle(resource)

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Mapping
 
 from testbed.boinc.disk import Disk
-from testbed.boinc.messages import File, Report, Task, output_names
+from testbed.boinc.messages import CpuLoad, File, Report, Task, output_names
 from testbed.experiment.model import Cost
 from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.limits import OUT_OF_TIME
 from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
 from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
+from testbed.simulation.sharing import Progress
 from testbed.storage import writing
 
 
@@ -32,21 +33,34 @@ class Tasks:
         self._folder = folder
         self._hung: dict[int, str] = {}  # why, by job
 
-    async def compute(self, node: SimulatedNode, task: Task) -> Report:
+    async def compute(self, node: SimulatedNode, task: Task, progress: Progress) -> Report:
+        """`progress` counts the seconds of a modelled task's phases that are done."""
         if task.load is None:
             size = sum(each.file.size for each in task.inputs)
             await self._nodes.use_cpu(node, self._costs[task.job].seconds(task.stage, size))
-            report, lie = self._run(task, node.present.name), node.behaviour.lie
-            return self._disk.falsify(report, lie) if lie else report
-        for seconds, busy in task.load.phases:
-            if busy:
-                await self._nodes.use_cpu(node, seconds * busy * self._cpu_scale, busy)
-            else:
-                await asyncio.sleep(seconds / node.present.speed)
+            return self._run(task, node.present.name)
+        await self._follow(node, task.load, progress)
         names, size = output_names(task.name, task.output_count), task.load.output_bytes
-        content = task.load.label + (node.behaviour.lie or "")
-        outputs = [File(name, size, f"{content}/{n}") for n, name in enumerate(names)]
+        outputs = [File(name, size, f"{task.load.label}/{n}") for n, name in enumerate(names)]
         return Report(task.name, tuple(outputs))
+
+    def falsify(self, task: Task, report: Report, lie: str) -> Report:
+        if task.load is None:
+            return self._disk.falsify(report, lie)
+        return report._replace(outputs=tuple(f._replace(md5=f.md5 + lie) for f in report.outputs))
+
+    async def _follow(self, node: SimulatedNode, load: CpuLoad, progress: Progress) -> None:
+        now = asyncio.get_running_loop().time
+        for seconds, busy in load.phases:
+            used, began, speed = Progress(), now(), node.present.speed
+            try:
+                if busy:
+                    await self._nodes.use_cpu(node, seconds * busy * self._cpu_scale, busy, used)
+                else:
+                    await asyncio.sleep(seconds / speed)
+            finally:
+                done = used.done / busy / self._cpu_scale if busy else (now() - began) * speed
+                progress.done += min(seconds, done)
 
     def _run(self, task: Task, node: str) -> Report:
         # Tasks run one at a time here, so each further one that hung would add its whole limit.

@@ -13,6 +13,11 @@ def on_the_wire(payload: int) -> int:
     return payload + HEADER_BYTES * ceil(payload / SEGMENT_BYTES)
 
 
+def payload_of(wire_bytes: float) -> int:
+    """Of the packets that have arrived whole."""
+    return int(wire_bytes // FRAME_BYTES) * SEGMENT_BYTES
+
+
 def acknowledgements(wire_bytes: float) -> float:
     """The bytes that go the other way: a bare header for every second packet."""
     return wire_bytes / FRAME_BYTES / 2 * HEADER_BYTES

@@ -1,6 +1,7 @@
 """The world as the server and a client find it in the twin."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable
 from contextvars import Context
 from dataclasses import dataclass, field
@@ -18,28 +19,43 @@ from testbed.boinc.world import (
     Unreachable,
 )
 from testbed.events import Record, ResultCorrupted
+from testbed.experiment import Experiment
 from testbed.experiment.topology import SERVER
+from testbed.simulation import tcp
 from testbed.simulation.clock import owned_by
-from testbed.simulation.nodes import SimulatedNodes
+from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
+from testbed.simulation.sharing import Progress
 from testbed.simulation.tasks import Tasks
 
 # The size of the XML, in bytes. A test holds these to the real messages.
 _REQUEST, _HELD_TASK, _REPORT, _REPORTED_FILE = 400, 60, 100, 130
 _REPLY, _TASK, _INPUT, _HOLDER, _OUTPUT = 100, 1000, 280, 80, 330
-_UPLOAD_HEAD = 500
+_UPLOAD_HEAD, _INVITATION = 500, 250
+_ROUNDING = 1e-9
 
 
 @dataclass
 class Twin:
     """What all nodes of a simulated run share."""
 
+    experiment: Experiment
     nodes: SimulatedNodes
     tasks: Tasks
     disk: Disk
     record: Record
     server: Server = field(init=False)
-    serving: dict[str, FindOutput] = field(default_factory=dict)  # by address
+    serving: dict[str, FindOutput] = field(default_factory=dict)  # by node
     on_server: Context = field(default_factory=lambda: owned_by(SERVER))
+
+
+@dataclass
+class NodeDisk:
+    """What a client finds again after a restart. The bytes are on the disk that all nodes share."""
+
+    saved: Saved = field(default_factory=Saved)
+    downloaded: set[str] = field(default_factory=set)
+    parts: dict[tuple[str, str], int] = field(default_factory=dict)  # bytes, by file and source
+    checkpoints: Counter[str] = field(default_factory=Counter)  # by task
 
 
 class SimulatedWorld:
@@ -49,14 +65,11 @@ class SimulatedWorld:
         self._name = name
         self._node = twin.nodes.named[name]
 
-    async def compute(self, task: Task, slot: int) -> Report:
-        report = await self._twin.tasks.compute(self._node, task)
-        if self._node.behaviour.lie and report.outputs:
-            self.record(ResultCorrupted(self._name, task.name, digest(report.outputs)))
-        return report
-
 
 class SimulatedServerWorld(SimulatedWorld):
+    async def compute(self, task: Task, slot: int) -> Report:
+        return await self._twin.tasks.compute(self._node, task, Progress())
+
     def holds(self, file: File) -> bool:
         return True  # a client reports only after its upload, and no simulated byte is damaged
 
@@ -68,14 +81,31 @@ class SimulatedServerWorld(SimulatedWorld):
 
 
 class SimulatedClientWorld(SimulatedWorld):
-    """A node's address is its name."""
+    """It finds a peer by its name, and not by its address."""
 
-    def __init__(self, twin: Twin, name: str, saved: Saved) -> None:
+    def __init__(self, twin: Twin, name: str, disk: NodeDisk) -> None:
         super().__init__(twin, name)
-        self.saved = saved
+        self._disk, self.saved = disk, disk.saved
         self._send, self._server = twin.nodes.send, twin.nodes.named[SERVER]
         self._held: tuple[float, asyncio.Future[WorkReply]] | None = None  # since when
         self._lapse: asyncio.TimerHandle | None = None
+
+    async def compute(self, task: Task, slot: int) -> Report:
+        experiment, load, progress = self._twin.experiment, task.load, Progress()
+        try:
+            report = await self._twin.tasks.compute(self._node, task, progress)
+        finally:  # one event for each checkpoint would cost far more than this
+            if load and load.checkpoint:
+                self._disk.checkpoints[task.name] += int(
+                    progress.done / load.checkpoint + _ROUNDING
+                )
+        if report.outputs and (lie := self._node.behaviour.lie_about(task.unit, experiment.random)):
+            report = self._twin.tasks.falsify(task, report, lie)
+            self.record(ResultCorrupted(self._name, task.name, digest(report.outputs)))
+        return report
+
+    def checkpoints(self, task: Task) -> int:
+        return self._disk.checkpoints[task.name]
 
     async def call(self, request: WorkRequest) -> WorkReply:
         await self._send(self._node, self._server, request_bytes(request), round_trips=1.5)
@@ -96,20 +126,35 @@ class SimulatedClientWorld(SimulatedWorld):
                 answer.get_loop().call_later, left, _lapse, answer
             )
 
-    async def download(self, file: File, job: int, peer: Peer | None) -> str:
-        if peer is None:
-            await self._send(self._server, self._node, file.size, 2, STALL_SECONDS)
-            return file.md5
-        source, find = self._twin.nodes.named[peer.name], self._twin.serving.get(peer.address)
-        if source.present.nat:
-            await asyncio.sleep(CONNECT_SECONDS)
-            raise Unreachable("no answer")
-        if not (find and find(job, file.md5)):
-            await self._send(source, self._node, 0, 2 if find else 1, STALL_SECONDS)
-            raise Refused("HTTP 404") if find else Unreachable("the connection was refused")
-        garbled = source.behaviour.garbles and file.size
-        await self._send(source, self._node, file.size, 2, STALL_SECONDS)
-        return "garbled" if garbled else file.md5
+    def has(self, file: File) -> bool:
+        return file.name in self._disk.downloaded
+
+    async def invite(self, file: File, job: int, peer: Peer, relay: Peer) -> None:
+        await self._send(self._node, self._server, _INVITATION, round_trips=2)
+
+    async def download(
+        self, file: File, job: int, peer: Peer | None, relay: Peer | None = None
+    ) -> str:
+        named, parts = self._twin.nodes.named, self._disk.parts
+        source, progress = named[peer.name] if peer else self._server, Progress()
+        if peer:
+            await self._answer(source, file, job, relay)
+        garbled = peer and source.behaviour.garbles and file.size
+        left = file.size - (had := parts.pop(part := (file.name, source.present.name), 0))
+        try:
+            if relay and relay.name != self._name:
+                await self._relayed(source, named[relay.name], left, progress)
+            else:
+                await self._send(
+                    source, self._node, left, 1.5 if relay else 2, STALL_SECONDS, progress
+                )
+        except (Unreachable, asyncio.CancelledError):
+            parts[part] = min(file.size, had + tcp.payload_of(progress.done))
+            raise
+        if garbled:
+            return "garbled"
+        self._disk.downloaded.add(file.name)
+        return file.md5
 
     async def upload(self, files: tuple[File, ...]) -> None:
         size = sum([_UPLOAD_HEAD + file.size for file in files])
@@ -129,7 +174,37 @@ class SimulatedClientWorld(SimulatedWorld):
         """The shared disk already has it."""
 
     def discard(self, files: Iterable[File]) -> None:
-        """The shared disk keeps them for the server."""
+        """The shared disk keeps their bytes for the server."""
+        self._disk.downloaded.difference_update([file.name for file in files])
+
+    async def _answer(
+        self, source: SimulatedNode, file: File, job: int, relay: Peer | None
+    ) -> None:
+        """Raises what a peer does in place of sending the file."""
+        nodes, find = self._twin.nodes, self._twin.serving.get(source.present.name)
+        has_it = find and find(job, file.md5)
+        if source.present.nat and not (relay and has_it and nodes.can_reach(source, self._server)):
+            await asyncio.sleep(CONNECT_SECONDS)
+            raise Unreachable("no answer")
+        if relay:
+            await self._send(self._server, source, _INVITATION, 0.5, CONNECT_SECONDS)
+        elif not has_it:
+            await self._send(source, self._node, 0, 2 if find else 1, STALL_SECONDS)
+            raise Refused("HTTP 404") if find else Unreachable("the connection was refused")
+
+    async def _relayed(
+        self, source: SimulatedNode, relay: SimulatedNode, size: int, progress: Progress
+    ) -> None:
+        """The relay passes the bytes on as they come, so the slower leg sets the pace."""
+        first, second = Progress(), Progress()
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._send(source, relay, size, 1.5, STALL_SECONDS, first))
+                group.create_task(self._send(relay, self._node, size, 2, STALL_SECONDS, second))
+        except* Unreachable as failures:
+            raise failures.exceptions[0] from None
+        finally:
+            progress.done = min(first.done, second.done)
 
 
 def _lapse(answer: asyncio.Future[WorkReply]) -> None:

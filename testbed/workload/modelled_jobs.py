@@ -34,7 +34,7 @@ def modelled_stages(
             length = 1 + random.uniform(-model.spread, model.spread)
             phases = tuple((seconds * length, busy) for seconds, busy in times.phases[kind])
             split = splits[position] if name == "map" else None
-            works.append(Work(split, CpuLoad(phases, size, f"{name}{position}")))
+            works.append(Work(split, CpuLoad(phases, size, f"{name}{position}", model.checkpoint)))
         return Stage(name, kind, program(kind), tuple(works), files if size else 0, reads, round_)
 
     if model.setup:

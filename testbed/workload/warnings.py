@@ -62,14 +62,15 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
 def _lowered_quorum(boinc: Boinc) -> Iterator[str]:
     replicas = boinc.replicas
     if (
-        boinc.quorum == 1
+        boinc.quorum.map == 1
         and replicas.map != replicas.reduce
         and "quorum" not in boinc.model_fields_set
     ):
         single, other = ("map", "reduce") if replicas.map == 1 else ("reduce", "map")
         yield (
             f"one {single} replica lowers the quorum of the {other}s to 1 as well, so the first "
-            "result is accepted unchecked. Write `boinc.quorum: 1` if that is what you want."
+            f"result is accepted unchecked. Write `boinc.quorum: {{{other}: 2}}` to check them, or "
+            "`boinc.quorum: 1` if that is what you want."
         )
 
 
@@ -103,10 +104,10 @@ def _short_availability(experiment: Experiment, staged: Staged) -> Iterator[str]
 
 
 def _task_seconds(experiment: Experiment, staged: Staged) -> Iterator[float]:
-    """On a core of speed 1. A real job's reduces are left out, since their input is unknown."""
+    """Between checkpoints, at speed 1. Real reduces, whose input is unknown, are left out."""
     for plan in staged.plans:
         if job := staged.real.get(plan.id):
             cost = cost_of(job.settings)[0]
             yield from (cost.seconds("map", f.size) / experiment.cpu_scale for f in plan.splits)
         loads = (work.load for stage in plan.stages for work in stage.works if work.load)
-        yield from (sum(seconds for seconds, _ in load.phases) for load in loads)
+        yield from (min(load.seconds, load.checkpoint or inf) for load in loads)

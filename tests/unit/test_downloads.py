@@ -8,7 +8,7 @@ from helpers import experiment
 
 from testbed.boinc.client.downloads import Fetch
 from testbed.boinc.client.hosting import Hosting
-from testbed.boinc.messages import File, Input, Peer, Task
+from testbed.boinc.messages import File, HostInfo, Input, Peer, Task
 from testbed.boinc.world import Refused, Saved, Unreachable
 
 
@@ -25,7 +25,10 @@ class Sources:
     def record(self, event):
         pass
 
-    async def download(self, file, job, peer):
+    def has(self, file):
+        return False
+
+    async def download(self, file, job, peer, relay):
         self.tried.append(peer.name if peer else "server")
         self.open += 1
         self.most_open = max(self.most_open, self.open)
@@ -41,7 +44,7 @@ class Sources:
         inputs = tuple(Input(File(f"f{n}", 1, f"hash{n}"), peers) for n in range(files))
         task = Task("t", "u", 0, "reduce", File("app", 1, ""), inputs, 1, 0, 0)
         fetch = Fetch(
-            "me",
+            HostInfo("me", 1, 1, 1, None, "me:1"),
             task,
             experiment(boinc=boinc).boinc,
             Hosting("me", 1, self, None),

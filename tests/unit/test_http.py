@@ -12,6 +12,7 @@ from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, HostInfo, Peer, WorkRequest
 from testbed.boinc.wire import replies, uploads
+from testbed.boinc.wire.peer_port import PeerPort
 from testbed.boinc.wire.project_site import Uploads, listening, project_site
 from testbed.boinc.wire.requests import write_request
 from testbed.boinc.wire.transport import Transport
@@ -40,7 +41,7 @@ async def site(tmp_path):
     async with listening(application, "127.0.0.1", 0) as port:
         disk = disk_with(tmp_path / "a", **{f"{task.name}_0": b"<data>\n" * 30_000, "x_0": b"x"})
         address = replies.Project(f"http://127.0.0.1:{port}/", 0)
-        yield Transport(address, "key", "", disk), disk, f"{task.name}_0", files
+        yield Transport(address, "key", disk), disk, f"{task.name}_0", files
 
 
 @in_a_loop
@@ -119,7 +120,7 @@ class Mapper:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.peer = Peer("mapper", f"127.0.0.1:{probe.getsockname()[1]}")
         self.disk = disk_with(tmp_path / "mapper", output=b"word\t1\n", private=b"secret")
-        self.serve = Transport(replies.Project("", 0), "", self.peer.address, self.disk).serve
+        self.serve = PeerPort(self.peer.address, self.disk).serve
         self.discard, self.reasons = self.disk.discard, []
         self.saved, self.save = Saved(), lambda: None
 

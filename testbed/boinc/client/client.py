@@ -11,9 +11,9 @@ from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.downloads import Fetch
 from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.client.sticky import StickyFiles
-from testbed.boinc.messages import File, HostInfo, Report, Task, WorkReply, WorkRequest
+from testbed.boinc.messages import BEHIND_NAT, HostInfo, Report, Task, WorkReply, WorkRequest
 from testbed.boinc.world import ClientWorld, Refused
-from testbed.events import ComputeFinished, ComputeStarted, Uploaded
+from testbed.events import ComputeFinished, ComputeStarted, TaskResumed, Uploaded
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
 
@@ -26,9 +26,12 @@ class Client:
     ) -> None:
         self._settings = settings = experiment.boinc
         self._uses_peers = node.client == "boinc-mr" and settings.transfers != "server"
+        traverses = self._uses_peers and settings.nat == "traverse"
+        self._is_relay = traverses and not node.nat
+        address = BEHIND_NAT if traverses and node.nat else address
         hardware = node.cores, node.slots, node.speed, node.memory
         self._host = HostInfo(node.name, *hardware, address if self._uses_peers else None)
-        self._world = world
+        self._world, self._cpu_scale = world, experiment.cpu_scale
         self._random = experiment.random("client", node.name)
         self._group = asyncio.TaskGroup()
         self._hosting = Hosting(node.name, settings.hosting_timeout, world, self._group)
@@ -37,6 +40,7 @@ class Client:
         self._sticky, self._reports = StickyFiles(world), world.saved.reports
         self._held: dict[str, tuple[Task, asyncio.Task[None]]] = {}
         self._started: set[str] = set()
+        self._seeding: dict[str, None] = {}
         self._idle: asyncio.Timeout | None = None
 
     async def run(self) -> None:
@@ -44,7 +48,7 @@ class Client:
         empty_replies = 0
         try:
             async with self._group:
-                self._hosting.resume()
+                self._hosting.resume(as_relay=self._is_relay)
                 while True:
                     reply = await self._ask()
                     self._obey(reply)
@@ -87,6 +91,7 @@ class Client:
             reports=tuple(self._reports.values()),
             jobs=tuple(sorted(jobs)),
             may_wait=self._settings.poll == "held",
+            seeding=tuple(self._seeding),
         )
 
     def _obey(self, reply: WorkReply) -> None:
@@ -108,27 +113,24 @@ class Client:
 
     async def _work(self, task: Task) -> None:
         try:
-            fetch = Fetch(
-                self._host.name,
-                task,
-                self._settings,
-                self._hosting,
-                self._sticky,
-                self._world,
-                self._random,
-            )
-            await fetch.program()
-            missing = await fetch.inputs()
-            report = Report(task.name, missing=missing) if missing else await self._compute(task)
+            report = self._world.saved.computed.get(task.name) or await self._produce(task)
             if report.outputs:
-                await self._deliver(task, report.outputs)
+                await self._deliver(task, report)
         except Refused as refusal:
             report = Report(task.name, error=str(refusal))
-        finally:
-            # A reduce's input may be the very file that this node serves to others.
-            inputs = (each.file for each in task.inputs if not each.sticky)
-            self._world.discard(f for f in inputs if self._hosting.find(task.job, f.md5) != f)
         self._finish(report)
+
+    async def _produce(self, task: Task) -> Report:
+        stores = self._hosting, self._sticky
+        fetch = Fetch(self._host, task, self._settings, *stores, self._world, self._random)
+        await fetch.program()
+        if missing := await fetch.inputs():
+            return Report(task.name, missing=missing)
+        if seeded := tuple([each.file for each in task.inputs if each.seeded]):
+            self._hosting.offer(task.job, seeded)
+            self._seeding[task.name] = None
+            self._call_again()
+        return await self._compute(task)
 
     async def _compute(self, task: Task) -> Report:
         async with self._slots:
@@ -136,16 +138,29 @@ class Client:
             self._started.add(task.name)
             where = self._host.name, task.stage, task.job, task.unit, task.name, slot
             self._world.record(ComputeStarted(*where))
+            task, earlier = self._resume(task)
             began = self._world.now()
             try:
                 report = await self._world.compute(task, slot)
-                return report._replace(elapsed=self._world.now() - began)
+                return report._replace(elapsed=earlier + self._world.now() - began)
             finally:
                 self._free_slots.append(slot)
                 self._world.record(ComputeFinished(*where))
 
-    async def _deliver(self, task: Task, outputs: tuple[File, ...]) -> None:
+    def _resume(self, task: Task) -> tuple[Task, float]:
+        """What is left of a task after its checkpoints, and how long those took."""
+        if not (task.load and (checkpoints := self._world.checkpoints(task))):
+            return task, 0.0
+        whole, rest = task.load, task.load.after(checkpoints)
+        kept = (whole.busy_seconds - rest.busy_seconds) * self._cpu_scale
+        self._world.record(TaskResumed(self._host.name, task.name, kept))
+        return task._replace(load=rest), (whole.seconds - rest.seconds) / self._host.speed
+
+    async def _deliver(self, task: Task, report: Report) -> None:
+        outputs = report.outputs
         if task.uploads:
+            self._world.saved.computed[task.name] = report
+            self._world.save()
             began, size = round(self._world.now(), 6), sum([file.size for file in outputs])
             await persistently(lambda: self._world.upload(outputs), self._random)
             self._world.record(Uploaded(self._host.name, task.name, size, began))
@@ -155,9 +170,17 @@ class Client:
             self._world.discard(outputs)
 
     def _finish(self, report: Report) -> None:
-        del self._held[report.task]
-        self._started.discard(report.task)
-        self._reports[report.task] = report
+        task, _ = self._held.pop(report.task)
+        # A reduce's input may be the very file that this node serves to others.
+        inputs = (each.file for each in task.inputs if not each.sticky)
+        self._world.discard(f for f in inputs if self._hosting.find(task.job, f.md5) != f)
+        self._started.discard(task.name)
+        self._seeding.pop(task.name, None)
+        self._world.saved.computed.pop(task.name, None)
+        self._reports[task.name] = report
         self._world.save()
+        self._call_again()
+
+    def _call_again(self) -> None:
         if self._idle and not self._idle.expired():
             self._idle.reschedule(0)

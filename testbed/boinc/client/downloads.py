@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from random import Random
 
 from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.client.sticky import StickyFiles
-from testbed.boinc.messages import File, Input, Peer, Task
-from testbed.boinc.world import ClientWorld, Refused, Unreachable
-from testbed.events import Downloaded, DownloadFailed, FellBack
+from testbed.boinc.messages import BEHIND_NAT, File, HostInfo, Input, Peer, Task
+from testbed.boinc.world import THE_SERVER, ClientWorld, Refused, Unreachable
+from testbed.events import Downloaded, DownloadFailed, FellBack, NatTraversed
 from testbed.experiment.boinc import Boinc
 from testbed.experiment.topology import SERVER
 
@@ -20,7 +21,7 @@ class Fetch:
 
     def __init__(
         self,
-        node: str,
+        host: HostInfo,
         task: Task,
         settings: Boinc,
         hosting: Hosting,
@@ -28,7 +29,7 @@ class Fetch:
         world: ClientWorld,
         random: Random,
     ) -> None:
-        self._node = node
+        self._node, self._address = host.name, host.address
         self._task = task
         self._settings = settings
         self._hosting, self._sticky = hosting, sticky
@@ -36,6 +37,7 @@ class Fetch:
         self._random = random
         self._peer_failures = 0
         self._silent: set[Peer] = set()
+        self._relays = list(task.relays)
         self._missing: list[Input] = []
 
     async def program(self) -> None:
@@ -72,21 +74,29 @@ class Fetch:
             self._world.copy(own, wanted.file)
             self._downloaded(wanted.file, self._node, self._world.now())
             return True
-        if await self._from_mappers(wanted):
+        if self._world.has(wanted.file):  # from before a restart
+            return True
+        if wanted.holders and await self._from_peers(wanted):
             return True
         if wanted.on_server and wanted.holders:
             self._world.record(FellBack(self._node, wanted.file.name))
         return wanted.on_server and await self._from_server(wanted.file)
 
-    async def _from_mappers(self, wanted: Input) -> bool:
-        for peer in wanted.holders:
+    async def _from_peers(self, wanted: Input) -> bool:
+        holders = list(wanted.holders)
+        if self._address == BEHIND_NAT:  # first those that need no relay
+            holders.sort(key=lambda peer: peer.address == BEHIND_NAT)
+        for peer in holders:
             if wanted.on_server and self._peer_failures >= self._settings.peer_failures:
                 break
             # With no limit on failures, a silent peer must not cost a timeout for every file.
             if peer.name == self._node or (not wanted.on_server and peer in self._silent):
                 continue
             try:
-                await self._download(wanted.file, peer)
+                if peer.address == BEHIND_NAT:
+                    await self._traverse(wanted, peer)
+                else:
+                    await self._download(wanted.file, peer)
                 return True
             except (Unreachable, Refused) as failure:
                 self._peer_failures += 1
@@ -94,14 +104,31 @@ class Fetch:
                     self._silent.add(peer)
         return False
 
+    async def _traverse(self, wanted: Input, peer: Peer) -> None:
+        """The peer connects out: to this node, to a relay, or as the last resort to the server."""
+        if self._address != BEHIND_NAT:
+            await self._download(wanted.file, peer, Peer(self._node, self._address or ""))
+            return
+        if relay := self._random.choice(self._relays) if self._relays else None:
+            with suppress(Unreachable):
+                await self._download(wanted.file, peer, relay)
+                return
+        if wanted.on_server:
+            raise Unreachable("the server's own copy is nearer")
+        await self._download(wanted.file, peer, THE_SERVER)
+        if relay in self._relays:  # the peer is there, so the relay was at fault
+            self._relays.remove(relay)
+
     async def _from_server(self, file: File) -> bool:
         await persistently(lambda: self._download(file, None), self._random)
         return True
 
-    async def _download(self, file: File, peer: Peer | None) -> None:
-        source, began = peer.name if peer else SERVER, self._world.now()
+    async def _download(self, file: File, peer: Peer | None, relay: Peer | None = None) -> None:
+        source, began, job = peer.name if peer else SERVER, self._world.now(), self._task.job
+        if peer and relay:
+            await persistently(partial(self._world.invite, file, job, peer, relay), self._random)
         try:
-            if await self._world.download(file, self._task.job, peer) != file.md5:
+            if await self._world.download(file, job, peer, relay) != file.md5:
                 raise Refused(f"{file.name} came with the wrong hash")
         except (Unreachable, Refused) as error:
             self._world.record(
@@ -109,6 +136,8 @@ class Fetch:
             )
             raise
         self._downloaded(file, source, began)
+        if relay:
+            self._world.record(NatTraversed(self._node, file.name, relay.name, file.size))
 
     def _downloaded(self, file: File, source: str, began: float) -> None:
         self._world.record(

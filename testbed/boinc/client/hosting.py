@@ -1,4 +1,4 @@
-"""The map outputs that a mapper offers to reducers."""
+"""The files that a client offers to its peers: its outputs, and inputs that it seeds."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from testbed.events import HostingStopped
 
 
 class Hosting:
-    """The port is open only while some job's outputs are on offer."""
+    """The port is open only while some job's files are on offer, unless the node is a relay."""
 
     def __init__(
         self, node: str, timeout: float, world: ClientWorld, group: asyncio.TaskGroup
@@ -21,9 +21,13 @@ class Hosting:
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._closed: set[int] = set()
         self._serving: asyncio.Task[None] | None = None
+        self._is_relay = False
 
-    def resume(self) -> None:
+    def resume(self, as_relay: bool) -> None:
         """Offer again what a restarted client finds on its disk."""
+        if as_relay:
+            self._is_relay = True
+            self._open()
         for job in self.jobs:
             self.offer(job, ())
 
@@ -35,7 +39,7 @@ class Hosting:
             later = asyncio.get_running_loop().call_later
             self._timers[job] = later(self._timeout, self.stop, job, "timeout")
         self.jobs.setdefault(job, {}).update({file.md5: file for file in files})
-        self._serving = self._serving or self._group.create_task(self._world.serve(self.find))
+        self._open()
 
     def find(self, job: int, md5: str) -> File | None:
         return self.jobs[job].get(md5) if job in self.jobs else None
@@ -49,8 +53,11 @@ class Hosting:
             files = self.jobs.pop(job)
             self._world.save()
             if reason == "job_ended":  # after a timeout, a reduce here may be reading them
-                self._world.discard(files.values())
+                self._world.discard(f for f in files.values() if f not in self._world.saved.sticky)
         self._world.record(HostingStopped(self._node, job, reason))
-        if self._serving and not self._timers:
+        if self._serving and not (self._timers or self._is_relay):
             self._serving.cancel()
             self._serving = None
+
+    def _open(self) -> None:
+        self._serving = self._serving or self._group.create_task(self._world.serve(self.find))

@@ -1,6 +1,7 @@
 """Between the server and its policy: shows the policy its view, and carries out its actions."""
 
 import asyncio
+from asyncio import TimerHandle
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from math import inf
 from typing import Literal, cast
@@ -10,6 +11,7 @@ from testbed.boinc.plans import ServerConfig
 from testbed.boinc.server.ledger import Ledger
 from testbed.boinc.server.nodes import NodeRecord, PowerStack, WaitingRoom
 from testbed.boinc.server.pieces import cut
+from testbed.boinc.server.trust import next_day
 from testbed.boinc.server.workunit import Replica, State, WorkUnit
 from testbed.boinc.world import ServerWorld
 from testbed.errors import users_traceback
@@ -27,6 +29,8 @@ from testbed.scheduling.policy import (
     Unit,
     WakeAt,
 )
+
+_RELAYS_DRAWN, _RELAYS_LISTED = 64, 8
 
 
 class PolicyError(Exception):
@@ -55,11 +59,13 @@ class Dispatcher:
         self._reported: dict[Replica, None] = {}
         self._judged: list[Replica] = []
         self.verdicts: list[Replica] = []
-        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm: TimerHandle | None = None
         self.now = 0.0  # stands still while the policy decides
         self._is_idle = False  # work waits, no node has a task, and the policy expects nothing
         self._passed_over: set[NodeRecord] = set()  # those that have asked in vain since
         self._shuffle = experiment.random("holders").shuffle
+        self._draw = experiment.random("relays").sample
+        self._rationed: dict[NodeRecord, TimerHandle] = {}  # each looks again the next day
         self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
         server, *clients = experiment.topology.everyone
         self.server = self._enrol(server, PowerStack(0))
@@ -68,6 +74,7 @@ class Dispatcher:
             row = position // experiment.power.stack_size
             stack = self.stacks[row] if row < len(self.stacks) else PowerStack(0)
             self.nodes[node.name] = self._enrol(node, stack)
+        self._reachable = [self.nodes[node.name] for node in clients if not node.nat]
 
     @property
     def backlog(self) -> int:
@@ -82,7 +89,7 @@ class Dispatcher:
         return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
 
     def holders(self, unit: Unit) -> Mapping[str, int]:
-        return self._ledger.bytes_held(cast(WorkUnit, unit))
+        return self._ledger.catalogue.bytes_held(cast(WorkUnit, unit))
 
     def peers_for(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
         """Shuffled, so that no one mapper is asked first by every reducer."""
@@ -96,6 +103,12 @@ class Dispatcher:
         _require(sorted(ordered) == sorted(peers), "order_holders must give each holder once")
         return tuple([peers[name] for name in ordered])
 
+    def relays(self) -> tuple[Peer, ...]:
+        """Some reachable volunteers that are online, as far as the server knows."""
+        drawn = self._draw(self._reachable, min(len(self._reachable), _RELAYS_DRAWN))
+        online = (node.host for node in drawn if not node.is_away and node.stack.state == "on")
+        return tuple([Peer(h.name, h.address) for h in online if h.address][:_RELAYS_LISTED])
+
     def pending(self, suits: Callable[[Unit], object] | None = None) -> Iterator[WorkUnit]:
         return self._ledger.backlog.oldest_first(suits)
 
@@ -103,6 +116,10 @@ class Dispatcher:
         return iter(self._waiting)
 
     def changed(self, node: NodeRecord) -> None:
+        node.allowance = self._ledger.trust.allowance(node.name, self._world.now())
+        if node.allowance == 0 and node not in self._rationed:
+            wait = next_day(self._world.now()) - self._world.now()
+            self._rationed[node] = asyncio.get_running_loop().call_later(wait, self._new_day, node)
         self._waiting.update(node)
         self._changed[node] = None
         if node.stack.state == "draining":
@@ -113,6 +130,9 @@ class Dispatcher:
 
     def judged(self, replicas: list[Replica]) -> None:
         self._judged += replicas
+        for replica in replicas if self._experiment.boinc.quota else ():
+            if replica.node in self.nodes:
+                self.changed(self.nodes[replica.node])
         self._reported.update((each, None) for each in replicas if each.state is State.INVALID)
 
     def decide(self) -> list[Replica]:
@@ -124,6 +144,8 @@ class Dispatcher:
         sent, alarms = [], []
         for action in self._actions(changes):
             match action:
+                case Assign(WorkUnit(holds_back=True), NodeRecord()):
+                    pass  # it was planned together with the first, which now goes alone
                 case Assign(WorkUnit() as unit, NodeRecord() as node):
                     _require(unit.unsent > 0, f"{unit.name} has no unsent replica")
                     sent.append(self._assign(unit, node))
@@ -160,7 +182,7 @@ class Dispatcher:
         )
 
     def close(self) -> None:
-        for timer in self._alarm, *(stack.wakes for stack in self.stacks):
+        for timer in self._alarm, *(stack.wakes for stack in self.stacks), *self._rationed.values():
             if timer:
                 timer.cancel()
 
@@ -219,6 +241,11 @@ class Dispatcher:
 
     def _wake(self, stack: PowerStack) -> None:
         self._enter(stack, "on")
+        self._again()
+
+    def _new_day(self, node: NodeRecord) -> None:
+        del self._rationed[node]
+        self.changed(node)
         self._again()
 
     def _switch_off_if_drained(self, stack: PowerStack) -> None:

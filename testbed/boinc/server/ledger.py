@@ -5,17 +5,18 @@ events are written only once they are committed, so a killed server is never see
 """
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from testbed import events
-from testbed.boinc.messages import File, Input, Peer, Report, Task, output_names
-from testbed.boinc.plans import JobPlan, Shuffle, Stage, Work
+from testbed.boinc.messages import Input, Peer, Report, output_names
+from testbed.boinc.plans import JobPlan, Stage, Work
 from testbed.boinc.server.backlog import Backlog
-from testbed.boinc.server.jobs import Dependency, JobState
+from testbed.boinc.server.catalogue import Catalogue
+from testbed.boinc.server.jobs import JobState
 from testbed.boinc.server.store import Store
-from testbed.boinc.server.workunit import Replica, Rules, Serial, State, WorkUnit
+from testbed.boinc.server.trust import Trust
+from testbed.boinc.server.workunit import LIVE, Replica, Rules, Serial, State, WorkUnit
 from testbed.events import Event, Record
 from testbed.experiment import Experiment
 from testbed.mapreduce.counters import read_totals
@@ -30,6 +31,8 @@ class Ledger:
         self.jobs: dict[int, JobState] = {}
         self.replicas: dict[str, Replica] = {}
         self.backlog = Backlog()
+        self.catalogue = Catalogue(experiment.boinc, self.jobs)
+        self.trust = Trust(experiment, store)
         self._newly_ended: list[JobState] = []
         self._newly_pending: list[WorkUnit] = []
         self._settings = experiment.boinc
@@ -38,8 +41,9 @@ class Ledger:
         self._uncommitted: list[Event] = []
         self._record = self._uncommitted.append
         self._next_serial = 0
-        self._keepers: defaultdict[File, dict[str, None]] = defaultdict(dict)  # of sticky files
         self._nodes = nodes = experiment.topology.clients
+        behind_nat = frozenset(node.name for node in nodes if node.nat)
+        self._hidden = behind_nat if self._settings.nat == "fallback" else frozenset()
         self._candidates = cache(lambda memory: sum(node.fits(memory) for node in nodes))
         self._restore()
 
@@ -84,61 +88,32 @@ class Ledger:
         self._advance(job)
 
     def send(self, unit: WorkUnit, node: str, address: str | None, now: float) -> Replica:
-        holder = Peer(node, address) if address and self._is_served(unit) else None
+        """`address` is where the node serves files, if it does."""
+        peer, is_first = Peer(node, address) if address else None, not unit.having(*LIVE)
+        holder = peer if self.catalogue.is_served(unit) else None
         replica = unit.send(node, now + self._settings.deadline, holder, now)
+        replica.trusted = is_first and unit.rules.quorum > 1 and self.trust.trusts(replica)
+        if node not in self._hidden and self.catalogue.is_seeded(unit):
+            replica.seed = peer
+            unit.awaited_seed = replica if peer and is_first and not unit.seeds else None
         self.replicas[replica.name] = replica
         self._changed(replica)
+        if replica.trusted:
+            self._record(events.TaskTrusted(node, unit.name, replica.name))
         return replica
 
-    def describe(
-        self, replica: Replica, peers: Callable[[WorkUnit, File], tuple[Peer, ...]]
-    ) -> Task:
-        """The task as it is sent. Holders are listed now, to include the latest valid copies."""
-        unit, job = replica.unit, self.jobs[replica.unit.job]
-        stage, work = unit.planned, unit.work
-        inputs = [Input(work.input, sticky=stage.shares_input)] if work.input else []
-        inputs += [
-            # Nodes stop serving a job's files when it ends.
-            Input(
-                file,
-                peers(writer, file) if writer.job == unit.job else (),
-                self.is_uploaded(writer),
-                sticky,
-            )
-            for writer, file, sticky in job.sources(unit)
-        ]
-        return Task(
-            *(replica.name, unit.name, unit.job, unit.stage, stage.program, tuple(inputs)),
-            *(stage.output_count, job.plan.memory, replica.deadline, work.load),
-            uploads=self.is_uploaded(unit),
-            serves=self._is_served(unit),
-            arguments="" if work.load else str(job.arguments(unit)),
-        )
-
-    def is_uploaded(self, unit: WorkUnit) -> bool:
-        if self._settings.transfers != "peers-only":
-            return True
-        return unit.planned.id not in self.plans[unit.job].intermediate_stages
-
-    def has_holders(self, unit: WorkUnit) -> bool:
-        return all(writer.holders() for writer, _, _ in self._on_peers_only(unit))
-
-    def bytes_held(self, unit: WorkUnit) -> Counter[str]:
-        """How much of its input each node has, as far as the server knows."""
-        held = Counter[str]()
-        for file in self._sticky_inputs(unit):
-            held.update(dict.fromkeys(self._keepers[file], file.size))
-        for writer, file, sticky in self.jobs[unit.job].sources(unit):
-            nodes = {copy.node: None for copy in writer.holders() if writer.job == unit.job}
-            kept = self._keepers[file] if sticky else {}
-            held.update({node: file.size for node in nodes if node not in kept})
-        return held
+    def seed(self, replica: Replica) -> None:
+        """Its node offers the unit's input."""
+        if replica.seed and replica.node not in (unit := replica.unit).seeds:
+            unit.seeds[replica.node], unit.awaited_seed = replica.seed, None
+            place = unit.job, unit.name, unit.stage, replica.node
+            self._record(events.InputSeeded(*place, self._file(unit)))
 
     def lose(self, unit: WorkUnit, missing: Iterable[Input]) -> list[WorkUnit]:
         """Forget the holders that failed a task. Gives a repeat of each unit with none left."""
         repeats = []
         failed = {each.file.name: each.holders for each in missing}
-        for source, file, _ in self._on_peers_only(unit):
+        for source, file, _ in self.catalogue.on_peers_only(unit):
             for copy in source.holders() if file.name in failed else ():
                 if copy.holder in failed[file.name]:
                     copy.holder = None
@@ -203,8 +178,9 @@ class Ledger:
         """Gives the replicas that were found valid or invalid as a result."""
         unit, job = replica.unit, self.jobs[replica.unit.job]
         unit.accept(replica, report)
-        for file in self._sticky_inputs(unit) if report.outputs else ():
-            self._keepers[file][replica.node] = None
+        if replica.state is State.RETURNED:
+            self.catalogue.computed(replica)
+            self.seed(replica)
         self._changed(replica)
         if unit.abandoned:
             return []
@@ -227,22 +203,6 @@ class Ledger:
                     self._advance(job)
         return judged
 
-    def _is_served(self, unit: WorkUnit) -> bool:
-        is_read = unit.stage == "map" or unit.planned.id in self.plans[unit.job].intermediate_stages
-        return is_read and self._settings.transfers != "server"
-
-    def _on_peers_only(self, unit: WorkUnit) -> list[Dependency]:
-        return [
-            each for each in self.jobs[unit.job].sources(unit) if not self.is_uploaded(each.writer)
-        ]
-
-    def _sticky_inputs(self, unit: WorkUnit) -> list[File]:
-        stage = unit.planned
-        own = [unit.work.input] if unit.work.input and stage.shares_input else []
-        if all(isinstance(each, Shuffle) for each in stage.inputs):
-            return own
-        return own + [each.file for each in self.jobs[unit.job].sources(unit) if each.sticky]
-
     def _repeat(self, lost: WorkUnit) -> list[WorkUnit]:
         """Gives the new unit, or none if the job has failed instead."""
         if (count := len(lost.repeats) + 1) > lost.rules.max_replicas:
@@ -254,7 +214,8 @@ class Ledger:
             return []
         serial = lost.serial._replace(repeat=count)
         repeat = WorkUnit(serial, lost.job, lost.planned, lost.position, lost.rules, lost.work)
-        repeat.avoids = lost.poor_holders([n for n in self._nodes if n.fits(lost.rules.memory)])
+        fitting = {node.name for node in self._nodes if node.fits(lost.rules.memory)}
+        repeat.avoids = lost.poor_holders(self._hidden & fitting, len(fitting))
         self._create(repeat)
         return [repeat]
 
@@ -321,9 +282,11 @@ class Ledger:
     def _changed(self, replica: Replica) -> None:
         unit, state = replica.unit, replica.state
         self._store.save_replica(replica)
+        self.trust.update(replica)
         task = state.value, unit.job, unit.stage, unit.name, replica.name, replica.node
         if state is State.RETURNED:
-            uploaded = sum([file.size for file in replica.outputs]) if self.is_uploaded(unit) else 0
+            outputs = replica.outputs if self.catalogue.is_uploaded(unit) else ()
+            uploaded = sum([file.size for file in outputs])
             self._record(events.TaskReturned(*task, self._file(unit), replica.digest, uploaded))
         else:
             self._record(events.TaskChanged(*task, self._file(unit)))
@@ -333,7 +296,9 @@ class Ledger:
         limits = boinc.max_errors, boinc.max_replicas, self._candidates(plan.memory), plan.memory
         if stage.kind in HOUSEKEEPING:  # they have no output to compare
             return Rules(1, 1, *limits)
-        return Rules(getattr(boinc.replicas, stage.kind), boinc.quorum, *limits)
+        return Rules(
+            getattr(boinc.replicas, stage.kind), getattr(boinc.quorum, stage.kind), *limits
+        )
 
     def _restore(self) -> None:
         for number, submitted, ended in self._store.jobs():

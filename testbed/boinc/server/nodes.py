@@ -28,6 +28,7 @@ class NodeRecord:
     stack: PowerStack
     random: Random
     wanted: int = 0
+    allowance: int | None = None  # what is left of its daily quota, while it is held to that
     tasks: dict[str, Replica] = field(default_factory=dict)  # sent and not yet reported
     put_off: int = 0  # tasks that it gets again once their inputs are recomputed
     is_away: bool = False  # it hung up, and has not called again
@@ -49,7 +50,8 @@ class NodeRecord:
 
     @property
     def room(self) -> int:
-        return self.wanted if self.stack.state == "on" else 0
+        wanted = self.wanted if self.allowance is None else min(self.wanted, self.allowance)
+        return wanted if self.stack.state == "on" else 0
 
     @property
     def is_waiting(self) -> bool:

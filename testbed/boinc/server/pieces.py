@@ -26,9 +26,10 @@ def cut(works: Sequence[Work], names: list[str], startup: float, world: ServerWo
 
 def _piece(loads: list[CpuLoad], pieces: int, startup: float, number: int) -> CpuLoad:
     """Each piece starts up in full, and then does its share of the rest in a map's shape."""
-    lengths = [sum(seconds for seconds, _ in load.phases) for load in loads]
+    lengths = [load.seconds for load in loads]
     startup = min(startup, *lengths)
     share = (sum(lengths) - startup * len(loads)) / pieces / lengths[0]
     phases = [(startup, 1.0), *((seconds * share, busy) for seconds, busy in loads[0].phases)]
     size = sum(load.output_bytes for load in loads) // pieces
-    return CpuLoad(tuple(phase for phase in phases if phase[0]), size, f"{loads[0].label}p{number}")
+    label = f"{loads[0].label}p{number}"
+    return CpuLoad(tuple(phase for phase in phases if phase[0]), size, label, loads[0].checkpoint)

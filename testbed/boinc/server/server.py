@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Sequence, Set
 from functools import partial
 
-from testbed.boinc.messages import File, Input, Peer, Report, WorkReply, WorkRequest
+from testbed.boinc.messages import BEHIND_NAT, Input, Report, Task, WorkReply, WorkRequest
 from testbed.boinc.plans import JobPlan, ServerConfig
 from testbed.boinc.server.dispatcher import Dispatcher, PolicyError
 from testbed.boinc.server.ledger import Ledger
@@ -126,6 +126,9 @@ class Server:
         self._greet(node, request)
         for report in request.reports:
             self._accept(node, report)
+        for name in request.seeding:
+            if name in node.tasks:
+                self._ledger.seed(node.tasks[name])
         undelivered = node.tasks.keys() - request.holding
         for name in undelivered:
             self._stalls.restarted(node.tasks[name])
@@ -165,7 +168,7 @@ class Server:
     async def _keep_house(self, slot: int) -> None:
         """Run the set-up and clean-up tasks that the policy keeps on the server."""
         while True:
-            task = self._ledger.describe(await self._own_tasks.get(), _no_holders)
+            task = self._ledger.catalogue.describe(await self._own_tasks.get(), None)
             where = SERVER, task.stage, task.job, task.unit, task.name, slot
             self._world.record(ComputeStarted(*where))
             report = await self._world.compute(task, slot)
@@ -235,7 +238,7 @@ class Server:
 
     def _uploaded(self, replica: Replica, report: Report) -> bool:
         complete = [file.name for file in report.outputs] == self._ledger.output_names(replica)
-        checked = report.outputs if self._ledger.is_uploaded(replica.unit) else ()
+        checked = report.outputs if self._ledger.catalogue.is_uploaded(replica.unit) else ()
         return complete and all(map(self._world.holds, checked))
 
     def _schedule(self, *owed_a_reply: NodeRecord) -> None:
@@ -286,7 +289,7 @@ class Server:
             node = self._node(replica)
             if replica.unit.decided:
                 self._ledger.accept(replica, Report(replica.name, aborted=True))
-            elif self._ledger.has_holders(replica.unit):
+            elif self._ledger.catalogue.has_holders(replica.unit):
                 self._ledger.renew(replica, self._now())
                 node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
                 resumed.append(replica)
@@ -304,16 +307,20 @@ class Server:
         (request, reply), node.open_request = node.open_request, None
         self._dispatcher.changed(node)
         held = set(request.holding)
-        holders = self._dispatcher.peers_for if node.host.address else _no_holders
         tasks = [
-            self._ledger.describe(replica, holders)
-            for replica in node.tasks.values()
-            if replica.name not in held
+            self._describe(each, node) for each in node.tasks.values() if each.name not in held
         ]
         needless = [replica.name for replica in node.tasks.values() if replica.unit.decided]
         acknowledged = [report.task for report in request.reports]
         ended = self._ended_among(request.jobs)
         reply.set_result(WorkReply(tuple(tasks), tuple(acknowledged), tuple(needless), ended))
+
+    def _describe(self, replica: Replica, node: NodeRecord) -> Task:
+        holders = self._dispatcher.peers_for if node.host.address else None
+        task = self._ledger.catalogue.describe(replica, holders)
+        if node.host.address == BEHIND_NAT and any(each.holders for each in task.inputs):
+            return task._replace(relays=self._dispatcher.relays())
+        return task
 
     def _follow(self, replica: Replica) -> None:
         """Watch an outstanding replica's deadline, and run it if it is the server's own."""
@@ -349,7 +356,3 @@ class Server:
 
     def _now(self) -> float:
         return self._world.now()
-
-
-def _no_holders(source: WorkUnit, file: File) -> tuple[Peer, ...]:
-    return ()

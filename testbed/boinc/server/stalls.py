@@ -7,6 +7,7 @@ from testbed.boinc.server.dispatcher import Dispatcher
 from testbed.boinc.server.workunit import Replica, State, WorkUnit
 from testbed.events import Record, RunWarning
 from testbed.experiment import Experiment
+from testbed.words import listed
 
 _PATIENCE_SECONDS = 60
 _MANY_RESTARTS = 5  # of one task
@@ -29,7 +30,8 @@ class StallWatch:
 
     def restarted(self, replica: Replica) -> None:
         """Its node came back without it."""
-        self._restarts[replica] += 1
+        if not ((load := replica.unit.work.load) and load.checkpoint):
+            self._restarts[replica] += 1
 
     def close(self) -> None:
         if self._timer:
@@ -61,7 +63,8 @@ class StallWatch:
             task = max(restarted, key=self._restarts.__getitem__)
             return "restarts", (
                 f"Tasks outlast their nodes: {task.node} has started {task.unit.name} again "
-                f"{self._restarts[task]:,} times. Make the tasks shorter, or the uptime longer."
+                f"{self._restarts[task]:,} times. Make the tasks shorter or the uptime longer, or "
+                "give a modelled job a `checkpoint`."
             )
         names = ", ".join(sorted({task.node for task in silent})[:10])
         return "silence", (
@@ -77,6 +80,12 @@ class StallWatch:
         if any(node.can_take(unit) for node in self._dispatcher.waiting()):
             policy = self._experiment.scheduler.name
             return "held", f"The policy {policy} holds {unit.name} back from idle nodes."
+        nodes = self._dispatcher.nodes.values()
+        if rationed := [node.name for node in nodes if node.allowance == 0 and node.suits(unit)]:
+            return "quota", (
+                f"{unit.name} waits for the next day, because {listed(rationed)} returned bad "
+                "results and used up `boinc.daily_quota`."
+            )
         return "no_node", (
             f"No node that can take {unit.name} is asking for work. Such nodes may be down, cut "
             "off, switched off, or waiting before they call the server again."

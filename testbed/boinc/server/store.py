@@ -26,8 +26,9 @@ CREATE TABLE IF NOT EXISTS unit (
 );
 CREATE TABLE IF NOT EXISTS replica (
     name TEXT PRIMARY KEY, unit TEXT, node TEXT, sent REAL, deadline REAL, address TEXT,
-    state TEXT, outputs BLOB, error TEXT, counters TEXT
+    state TEXT, outputs BLOB, error TEXT, counters TEXT, trusted INTEGER
 );
+CREATE TABLE IF NOT EXISTS standing (node TEXT PRIMARY KEY, standing BLOB);
 """
 
 
@@ -63,7 +64,11 @@ class Store:
             address,
         )
         outcome = replica.state.value, to_json(replica.outputs), replica.error, replica.counters
-        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?,?)", sent + outcome)
+        row = *sent, *outcome, replica.trusted
+        self._database.execute("REPLACE INTO replica VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
+
+    def save_standing(self, node: str, standing: tuple[int, ...]) -> None:
+        self._database.execute("REPLACE INTO standing VALUES (?, ?)", (node, to_json(standing)))
 
     def close(self) -> None:
         self._database.close()
@@ -80,6 +85,10 @@ class Store:
         for job, submitted, ended in self._database.execute("SELECT * FROM job ORDER BY id"):
             yield job, submitted, bool(ended)
 
+    def standings(self) -> Iterator[tuple[str, list[Any]]]:
+        for node, standing in self._database.execute("SELECT * FROM standing"):
+            yield node, from_json(standing)
+
     def units(
         self, plans: Mapping[int, JobPlan], rules: Callable[[JobPlan, Stage], Rules]
     ) -> Iterator[WorkUnit]:
@@ -95,14 +104,14 @@ class Store:
             unit = WorkUnit(
                 Serial(*serial), job, stage, position, rules(plans[job], stage), _work(work)
             )
-            for name, _, node, *times, address, state, outputs, error, counters in replicas.get(
-                key, []
-            ):
-                replica = unit.replicas[node] = Replica(name, unit, node, *times)
+            for row in replicas.get(key, []):
+                name, _, node, sent, deadline, address, state, outputs, *rest = row
+                replica = unit.replicas[node] = Replica(name, unit, node, sent, deadline)
                 replica.holder = Peer(node, address) if address else None
-                replica.state, replica.error, replica.counters = State(state), error, counters
+                replica.state = State(state)
                 replica.outputs = tuple(File(*file) for file in from_json(outputs))
                 replica.digest = digest(replica.outputs)
+                replica.error, replica.counters, replica.trusted = rest
             unit.canonical = unit.replicas.get(canonical)
             yield unit
 

@@ -3,7 +3,8 @@
 Each replica goes to a different node. It is SENT, perhaps LATE, and then RETURNED with outputs,
 FAILED, or CANCELLED. When `quorum` returned replicas have the same hashes, the first of them is
 canonical; from then on each returned replica is VALID or INVALID. A late replica is replaced at
-once, but still counts if it reports.
+once, but still counts if it reports. A trusted replica is sent alone, and is a quorum by itself
+unless another disagrees.
 
 Unsent replicas are not objects. Their number follows from the rest, so reissue needs no code.
 """
@@ -17,7 +18,6 @@ from typing import NamedTuple
 
 from testbed.boinc.messages import File, Peer, Report, digest
 from testbed.boinc.plans import Stage, Work
-from testbed.experiment.topology import Node
 
 
 class State(StrEnum):
@@ -31,6 +31,7 @@ class State(StrEnum):
 
 
 OUTSTANDING = (State.SENT, State.LATE)
+LIVE = (State.SENT, State.RETURNED)  # they count towards the replicas that a unit wants
 
 
 class Serial(NamedTuple):
@@ -64,6 +65,8 @@ class Replica:
     digest: str = ""  # of its outputs
     counters: str = ""  # its line of totals
     elapsed: float = 0.0  # as reported; only the policy reads it, so it is not stored
+    trusted: bool = False
+    seed: Peer | None = None  # where its node will offer the unit's input, if it will
 
 
 @dataclass(slots=True, eq=False)
@@ -81,6 +84,9 @@ class WorkUnit:
     original: "WorkUnit | None" = None
     repeats: tuple["WorkUnit", ...] = ()
     avoids: frozenset[str] = frozenset()  # nodes on which a repeat would likely be lost again
+    # The nodes that offer its input. A restarted server forgets them, and sends the input again.
+    seeds: dict[str, Peer] = field(default_factory=dict)
+    awaited_seed: Replica | None = None  # the first, while its node is fetching the input
     name: str = field(init=False)
     stage: str = field(init=False)  # its stage's kind, as policies and events know it
 
@@ -96,13 +102,26 @@ class WorkUnit:
 
     @property
     def unsent(self) -> int:
-        if self.decided:
+        if self.decided or self.holds_back:
             return 0
         states = [replica.state for replica in self.replicas.values()]
         sent, returned = states.count(State.SENT), states.count(State.RETURNED)
         to_agree = self.rules.quorum - (len(self._majority()) if returned else 0)
         wanted = max(self.rules.replicas - returned, to_agree) - sent
         return max(0, min(wanted, self._spare))
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether it has one live replica, which is trusted or has yet to seed the input."""
+        for replica in self.replicas.values():
+            if replica.state is State.SENT and (replica.trusted or replica is self.awaited_seed):
+                return len(self.having(*LIVE)) == 1
+        return False
+
+    @property
+    def is_replicated(self) -> bool:
+        """Whether its results were compared with others."""
+        return self.original is not None or len(self.having(State.VALID, State.INVALID)) > 1
 
     @property
     def can_duplicate(self) -> bool:
@@ -113,12 +132,11 @@ class WorkUnit:
         copies = (replica for unit in (self, *self.repeats) for replica in unit.replicas.values())
         return [replica for replica in copies if replica.holder and replica.state is State.VALID]
 
-    def poor_holders(self, nodes: list[Node]) -> frozenset[str]:
-        """Those behind NAT and those that have lost this output, as far as others are left."""
-        hidden = frozenset(node.name for node in nodes if node.nat)
+    def poor_holders(self, hidden: frozenset[str], nodes: int) -> frozenset[str]:
+        """Those that no peer can reach and those that have lost this output, if others are left."""
         losers = frozenset(node for unit in (self, *self.repeats) for node in unit.replicas)
         choices = hidden | losers, hidden, losers
-        return next((names for names in choices if len(names) < len(nodes)), frozenset())
+        return next((names for names in choices if len(names) < nodes), frozenset())
 
     def having(self, *states: State) -> list[Replica]:
         return [replica for replica in self.replicas.values() if replica.state in states]
@@ -146,7 +164,9 @@ class WorkUnit:
         """Judge the returned replicas if a quorum allows, and give those that were judged."""
         right = (self.original or self).canonical
         if right is None:
-            if len(majority := self._majority()) < self.rules.quorum:
+            majority = self._majority()
+            is_alone = len(majority) == len(self.having(State.RETURNED))
+            if len(majority) < self.rules.quorum and not (is_alone and _any_trusted(majority)):
                 return []
             right = majority[0]
         judged = self.having(State.RETURNED)
@@ -180,9 +200,10 @@ class WorkUnit:
 
     def can_do_without(self, gone: set[str], others: Iterable[str]) -> bool:
         """Whether a quorum is still possible. `others` are the rest of the nodes that fit it."""
-        coming = sum(replica.node not in gone for replica in self.having(*OUTSTANDING))
+        coming = [replica for replica in self.having(*OUTSTANDING) if replica.node not in gone]
         untried = islice((node for node in others if node not in self.replicas), self._spare)
-        return len(self._majority()) + coming + len(list(untried)) >= self.rules.quorum
+        votes = len(self._majority()) + len(coming) + len(list(untried))
+        return votes >= self.rules.quorum or _any_trusted(coming)
 
     def awaited(self) -> str:
         waits = [
@@ -203,3 +224,7 @@ class WorkUnit:
         for replica in self.having(State.RETURNED):
             groups[replica.digest].append(replica)
         return max(groups.values(), key=len, default=[])
+
+
+def _any_trusted(replicas: list[Replica]) -> bool:
+    return any(replica.trusted for replica in replicas)

@@ -92,14 +92,20 @@ def read_file_info(info: Element) -> File:
     return File(file_name(info), whole(info, "nbytes"), text(info, "md5_cksum"))
 
 
+def peer_info(tag: str, peer: Peer) -> Element:
+    return element(tag, name=peer.name, address=peer.address)
+
+
+def read_peers(parent: Element, path: str) -> tuple[Peer, ...]:
+    return tuple(Peer(text(each, "name"), text(each, "address")) for each in parent.iterfind(path))
+
+
 def input_info(wanted: Input, url: str | None = None) -> Element:
-    mappers = [element("mapper", name=peer.name, address=peer.address) for peer in wanted.holders]
-    peers = [element("mapreduce", *mappers)] if mappers else []
+    mappers = [peer_info("mapper", peer) for peer in wanted.holders]
+    peers = [element("mapreduce", *mappers, seed=wanted.seeded)] if mappers or wanted.seeded else []
     return file_info(wanted.file, *peers, url=url, sticky=wanted.sticky)
 
 
 def read_input_info(info: Element) -> Input:
-    mappers = info.iterfind("mapreduce/mapper")
-    holders = tuple(Peer(text(each, "name"), text(each, "address")) for each in mappers)
-    on_server, sticky = (info.find(name) is not None for name in ("url", "sticky"))
-    return Input(read_file_info(info), holders, on_server, sticky)
+    flags = (info.find(path) is not None for path in ("url", "sticky", "mapreduce/seed"))
+    return Input(read_file_info(info), read_peers(info, "mapreduce/mapper"), *flags)

@@ -73,10 +73,11 @@ def read_reply(data: bytes, project: Project) -> WorkReply:
             output_count=len(result.findall("file_ref")),
             memory=xml.whole(unit, "rsc_memory_bound"),
             deadline=(xml.number(result, "report_deadline") - project.epoch) / project.dilation,
-            load=None if is_real else _read_load(command),
+            load=None if is_real else _read_load(command, unit.findtext("mapreduce/checkpoint")),
             uploads=unit.find("mapreduce/no_upload") is None,
             serves=unit.find("mapreduce/serve") is not None,
             arguments=command if is_real else "",
+            relays=xml.read_peers(unit, "mapreduce/relay"),
         )
 
     return WorkReply(
@@ -115,10 +116,12 @@ def _task(task: Task, project: Project, authenticator: str) -> Iterator[Element]
         *_references("in", [each.file.name for each in task.inputs]),
         xml.element(
             "mapreduce",
+            *(xml.peer_info("relay", peer) for peer in task.relays),
             job=task.job,
             stage=task.stage,
             no_upload=not task.uploads,
             serve=task.serves,
+            checkpoint=task.load and task.load.checkpoint,
         ),
         name=task.unit,
         app_name=app,
@@ -155,14 +158,13 @@ def command_line(task: Task) -> str:
     return ",".join([task.load.label, str(task.output_count), str(task.load.output_bytes), *phases])
 
 
-def _read_load(argument: str) -> CpuLoad | None:
+def _read_load(argument: str, checkpoint: str | None) -> CpuLoad | None:
     if not argument:
         return None
     label, _, output_bytes, *phases = argument.split(",")
     pairs = (phase.split(":") for phase in phases)
-    return CpuLoad(
-        tuple((float(seconds), float(busy)) for seconds, busy in pairs), int(output_bytes), label
-    )
+    shape = tuple((float(seconds), float(busy)) for seconds, busy in pairs)
+    return CpuLoad(shape, int(output_bytes), label, float(checkpoint) if checkpoint else None)
 
 
 def _references(prefix: str, names: list[str]) -> Iterator[Element]:

@@ -36,6 +36,7 @@ def write_request(request: WorkRequest, authenticator: str) -> bytes:
         xml.element(
             "mapreduce",
             *(xml.leaf("job", job) for job in request.jobs),
+            *(xml.leaf("seeding", task) for task in request.seeding),
             slots=host.slots,
             address=host.address,
             may_wait=request.may_wait,
@@ -74,6 +75,7 @@ def read_request(data: bytes, accounts: Mapping[str, str]) -> WorkRequest:
         reports=reports,
         jobs=xml.wholes(root, "mapreduce/job"),
         may_wait=root.find("mapreduce/may_wait") is not None,
+        seeding=xml.texts(root, "mapreduce/seeding"),
     )
 
 

@@ -1,39 +1,38 @@
-"""The client's HTTP side: scheduler calls, transfers, and the port on which a mapper serves.
+"""The client's HTTP side: scheduler calls and transfers.
 
 Each call and each download has a connection of its own. A task's uploads share one.
 """
 
-import asyncio
 import hashlib
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 from xml.etree.ElementTree import Element
 
 import aiohttp
-from aiohttp import web
 
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File, Peer, WorkReply, WorkRequest
 from testbed.boinc.wire import elements as xml
 from testbed.boinc.wire import uploads
 from testbed.boinc.wire.bodies import blocks_of
-from testbed.boinc.wire.project_site import listening
 from testbed.boinc.wire.replies import Project, read_reply
 from testbed.boinc.wire.requests import write_request
-from testbed.boinc.world import CONNECT_SECONDS, STALL_SECONDS, FindOutput, Refused, Unreachable
+from testbed.boinc.wire.traversal import Invitation, read_invitation, write_invitation
+from testbed.boinc.world import CONNECT_SECONDS, STALL_SECONDS, THE_SERVER, Refused, Unreachable
+from testbed.experiment.topology import SERVER
 
 _BLOCK = 1 << 16
 
 
 class Transport:
-    def __init__(self, project: Project, authenticator: str, address: str, disk: Disk) -> None:
+    def __init__(self, project: Project, authenticator: str, disk: Disk) -> None:
         self._project = project
         self._authenticator = authenticator
-        self._address = address
+        self._rendezvous = f"{project.url}rendezvous/{authenticator}"
         self._disk = disk
-        self.garbles = False  # a fault: it serves wrong bytes
         self._begun: set[str] = set()  # uploads that may have arrived in part
 
     async def call(self, request: WorkRequest) -> WorkReply:
@@ -42,20 +41,48 @@ class Transport:
             response = await session.post(f"{self._project.url}scheduler", data=body)
             return read_reply(await response.read(), self._project)
 
-    async def download(self, file: File, job: int, peer: Peer | None) -> str:
+    async def download(
+        self, file: File, job: int, peer: Peer | None, relay: Peer | None = None
+    ) -> str:
+        part, offset = self._part(file, peer)
         on_server = f"{self._project.url}download/{file.name}"
         url = f"http://{peer.address}/mapreduce/{job}/{file.md5}" if peer else on_server
-        md5, path = hashlib.md5(), self._disk.path(file)
-        async with _connection(STALL_SECONDS) as session, session.get(url) as response:
-            path.unlink(missing_ok=True)  # it may be linked to a file that is served
+        url = self._at_relay(relay, part, offset) if relay else url
+        rest = {"Range": f"bytes={offset}-"} if offset else {}
+        async with (
+            _connection(STALL_SECONDS) as session,
+            session.get(url, headers=rest) as response,
+        ):
             transport = response.connection and response.connection.transport
-            with path.open("wb") as out:
+            with part.open("a+b") as out:
+                out.truncate(offset)
+                out.seek(0)
+                md5 = hashlib.file_digest(out, "md5") if offset else hashlib.md5()
                 async for block in blocks_of(response.content, response.content_length, transport):
                     if out.tell() + len(block) > file.size:
+                        part.unlink()
                         raise Refused(f"{file.name} is longer than it should be")
                     md5.update(block)
                     out.write(block)
+        if md5.hexdigest() == file.md5:
+            part.replace(self._disk.path(file))
+        part.unlink(missing_ok=True)
         return md5.hexdigest()
+
+    async def invite(self, file: File, job: int, peer: Peer, relay: Peer) -> None:
+        part, offset = self._part(file, peer)
+        url = self._at_relay(relay, part, offset)
+        body = write_invitation(Invitation(peer.name, job, file.md5, offset, url))
+        async with _connection(stall=None) as session:
+            await session.post(self._rendezvous, data=body)
+
+    async def next_invitation(self) -> Invitation | None:
+        async with _connection(stall=None) as session, session.get(self._rendezvous) as response:
+            return read_invitation(body) if (body := await response.read()) else None
+
+    async def put(self, url: str, data: BinaryIO) -> None:
+        async with _connection(stall=None) as session:
+            await session.put(url, data=data)
 
     async def upload(self, files: tuple[File, ...]) -> None:
         async with _connection(stall=None) as session:
@@ -70,21 +97,17 @@ class Transport:
                 await self._post(session, self._body(head, file, offset), headers=length)
         self._begun.difference_update(file.name for file in files)
 
-    async def serve(self, find: FindOutput) -> None:
-        async def output(http: web.Request) -> web.StreamResponse:
-            file = find(int(http.match_info["job"]), http.match_info["md5"])
-            if file is None or http.query_string:
-                raise web.HTTPNotFound
-            if self.garbles:
-                return web.Response(body=b"?" * file.size)
-            return web.FileResponse(self._disk.path(file))
+    def _part(self, file: File, peer: Peer | None) -> tuple[Path, int]:
+        """Where this source's bytes gather, and how many of them need not be asked for again."""
+        source = hashlib.md5((peer.name if peer else SERVER).encode()).hexdigest()
+        part = self._disk.folder / f"{file.name}.{source}"
+        # HTTP has no range without a byte in it.
+        return part, max(0, min(part.stat().st_size, file.size - 1)) if part.exists() else 0
 
-        site = web.Application()
-        # The paper's file request template. Nothing else is answered.
-        site.router.add_get("/mapreduce/{job:[0-9]{1,9}}/{md5:[0-9a-f]{32}}", output)
-        host, _, port = self._address.partition(":")
-        async with listening(site, host, int(port)):
-            await asyncio.Future()
+    def _at_relay(self, relay: Peer, part: Path, offset: int) -> str:
+        ticket = hashlib.md5(f"{self._authenticator}/{part.name}/{offset}".encode()).hexdigest()
+        site = self._project.url if relay == THE_SERVER else f"http://{relay.address}/"
+        return f"{site}relay/{ticket}"
 
     async def _body(self, head: bytes, file: File, offset: int) -> AsyncIterator[bytes]:
         with self._disk.path(file).open("rb") as data:
