@@ -114,7 +114,7 @@ class Audit:
         return sum(bool(each.liars) for each in self._accepted)
 
     def checks(self, experiment: Experiment) -> Iterator[Check]:
-        quorum, is_adaptive = dict(experiment.boinc.quorum), experiment.boinc.replication != "fixed"
+        quorum, is_adaptive = experiment.boinc.quorums, experiment.boinc.replication != "fixed"
         alone = [each for each in self._accepted if each.voters < quorum.get(each.stage, 1)]
         short = [
             f"{each.unit} was accepted from {each.voters} node(s)"

@@ -14,7 +14,7 @@ from testbed.boinc.server.store import JournalledStore
 from testbed.boinc.wire.project_site import listening, project_site
 from testbed.boinc.wire.replies import Project
 from testbed.boinc.wire.signing import SigningKey
-from testbed.boinc.wire.traversal import Relay, Rendezvous
+from testbed.boinc.wire.traversal import RelaySite, Rendezvous
 from testbed.cluster import Behaviour
 from testbed.emulation import stock_client
 from testbed.emulation.cluster import EmulatedCluster
@@ -91,7 +91,7 @@ class ServerRole(Role):
         site = project_site(self._server, world.uploads, self._project, self._accounts)
         if context.experiment.boinc.nat == "traverse":
             names = {authenticator: node.name for authenticator, node in self._accounts.items()}
-            site.add_routes([*Rendezvous(names).routes(), *Relay().routes()])
+            site.add_routes([*Rendezvous(names).routes(), *RelaySite().routes()])
         await stack.enter_async_context(listening(site, context.address, _SERVER_PORT))
 
     async def work(self) -> None:

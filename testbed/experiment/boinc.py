@@ -6,8 +6,8 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    TypeAdapter,
     ValidationInfo,
-    field_serializer,
     field_validator,
     model_validator,
 )
@@ -47,21 +47,19 @@ class Replicas(Section):
         return {"map": written, "reduce": written} if isinstance(written, int | str) else written
 
 
-class Quorum(Replicas):
+class Quorum(Section):
     map: ReplicaCount = 2
     """Equal outputs needed for a map. By default 2, or 1 if it has one replica."""
     reduce: ReplicaCount = 2
     """The same for a reduce."""
 
 
-def _usual_quorum(boinc: dict[str, Any]) -> Quorum:
-    return Quorum.model_validate(min(2, boinc["replicas"].map, boinc["replicas"].reduce))
-
-
 class Boinc(Section):
     replicas: Replicas = Replicas()
     """One number, or one for each stage. For a trace, the default is the quorum, or 1."""
-    quorum: Quorum = Field(default_factory=_usual_quorum)
+    quorum: ReplicaCount | Quorum = Field(
+        default_factory=lambda boinc: min(2, boinc["replicas"].map, boinc["replicas"].reduce)
+    )
     """Equal outputs needed, from distinct nodes: one number, or one for each stage. By default it
     is 2, or 1 if a stage has one replica."""
     replication: Annotated[Literal["fixed", "adaptive"], AnyCase] = later_key("fixed")
@@ -98,16 +96,20 @@ class Boinc(Section):
     def quota(self) -> int | None:
         return self.daily_quota or (DEFAULT_DAILY_QUOTA if self.replication == "adaptive" else None)
 
+    @property
+    def quorums(self) -> dict[str, int]:
+        """By the kind of stage."""
+        quorum = self.quorum
+        return dict(quorum) if isinstance(quorum, Quorum) else {"map": quorum, "reduce": quorum}
+
     @field_validator("quorum", mode="before")
     @classmethod
-    def _quorum_of_the_other_stage(cls, written: Any, info: ValidationInfo) -> Any:
+    def _one_form_of_quorum(cls, written: Any, info: ValidationInfo) -> int | Quorum:
+        """Checked here, or a fault would be reported once for each form."""
         if not isinstance(written, dict):
-            return written
-        return {stage: min(2, n) for stage, n in info.data.get("replicas", ())} | written
-
-    @field_serializer("quorum")
-    def _one_number_if_equal(self, quorum: Quorum) -> int | dict[str, int]:
-        return quorum.map if quorum.map == quorum.reduce else dict(quorum)
+            return TypeAdapter(ReplicaCount).validate_python(written)
+        usual = {stage: min(2, count) for stage, count in info.data.get("replicas", ())}
+        return Quorum.model_validate(usual | written)
 
     @model_validator(mode="after")
     def _peers_are_used(self) -> Self:
@@ -120,7 +122,7 @@ class Boinc(Section):
     @model_validator(mode="after")
     def _replicas_reach_quorum(self) -> Self:
         for stage, replicas in self.replicas:
-            if replicas < (quorum := getattr(self.quorum, stage)):
+            if replicas < (quorum := self.quorums[stage]):
                 raise Problem(
                     f"a quorum of {quorum} cannot be reached by {replicas} {stage} "
                     f"replica(s). Lower it, or raise `replicas.{stage}`.",

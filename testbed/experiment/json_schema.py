@@ -25,7 +25,6 @@ _SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
         {"properties": {"name": {"pattern": r"\.py$"}}, "required": ["name"]},
     ],
     ("Boinc", "replicas"): [{"type": "integer"}],
-    ("Boinc", "quorum"): [{"type": "integer"}],
     ("Boinc", "poll"): [_TEXT],
     ("Job", "input"): [_TEXT],
     ("FromJobs", "names"): [_TEXT],

@@ -96,7 +96,7 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _nodes_reach_quorum(self) -> Self:
-        quorum, nodes = max(dict(self.boinc.quorum).values()), self.topology.clients
+        quorum, nodes = max(self.boinc.quorums.values()), self.topology.clients
         memory = max(job.memory for job in job_settings(self.workload))
         if len(nodes) < quorum:
             raise Problem(

@@ -16,7 +16,7 @@ from testbed.experiment.links import FRAME_BYTES, Link
 from testbed.experiment.topology import Node
 from testbed.samples import SAMPLE_SECONDS, Sample, SampleLog
 from testbed.simulation import tcp
-from testbed.simulation.sharing import Progress, Resource, Sharing
+from testbed.simulation.sharing import Passed, Resource, Sharing
 
 # A client and a server spend this on an HTTP request, whatever its size.
 REQUEST_SECONDS = 0.002
@@ -81,7 +81,7 @@ class SimulatedNodes:
         node: SimulatedNode,
         cpu_seconds: float,
         busy: float = 1.0,
-        progress: Progress | None = None,
+        passed: Passed | None = None,
     ) -> None:
         """Use real CPU time, at up to `busy` of one of the node's cores as it was built."""
         self.sample(node)
@@ -91,7 +91,7 @@ class SimulatedNodes:
                     await self._changed.wait()
                 self.sample(node)
                 core = Resource(min(node.present.speed, node.built.speed * busy) * self._scale)
-                cpu_seconds = await self._sharing.use((node.cores, core), cpu_seconds, progress)
+                cpu_seconds = await self._sharing.use((node.cores, core), cpu_seconds, passed)
         finally:
             self.sample(node)
 
@@ -102,11 +102,11 @@ class SimulatedNodes:
         size: int,
         round_trips: float,
         stall: float | None = None,
-        progress: Progress | None = None,
+        passed: Passed | None = None,
     ) -> None:
         """Move an HTTP body. `round_trips` are those of its handshake and its requests.
 
-        `progress` counts the bytes on the wire.
+        `passed` counts the bytes on the wire.
         """
         way = self._way(source.present.router, target.present.router)
         round_trip = 2 * (source.present.up.delay + way.delay + target.present.down.delay)
@@ -127,7 +127,7 @@ class SimulatedNodes:
                 target.down.finished += wire
                 return
             self._sample_links(source, target, self._now())
-            left = await self._sharing.use(_path(source, way, target, wire), left, progress)
+            left = await self._sharing.use(_path(source, way, target, wire), left, passed)
         target.up.finished += (acknowledgements := tcp.acknowledgements(wire))
         source.down.finished += acknowledgements
         self._sample_links(source, target, now := self._now())

@@ -27,10 +27,10 @@ _ROUNDING = 1e-9
 
 
 @dataclass(slots=True)
-class Progress:
+class Passed:
     """How much has passed, which a user can still read after it was cancelled."""
 
-    done: float = 0.0
+    amount: float = 0.0
 
 
 class Flow:
@@ -91,7 +91,7 @@ class Sharing:
         self._tickets = count()
 
     async def use(
-        self, resources: tuple[Resource, ...], size: float, progress: Progress | None = None
+        self, resources: tuple[Resource, ...], size: float, passed: Passed | None = None
     ) -> float:
         """Pass `size` through all the resources. Gives what is left: 0 unless interrupted."""
         flow = self._start(resources, size)
@@ -101,8 +101,8 @@ class Sharing:
             if flow.ticket >= 0:
                 self._remove(flow, flow.left(self._loop.time()))
                 self._settle()
-            if progress:
-                progress.done += flow.carried
+            if passed:
+                passed.amount += flow.carried
 
     def interrupt(self, resource: Resource) -> None:
         """End all its flows. Its capacity can then be changed."""

@@ -11,7 +11,7 @@ from testbed.mapreduce.limits import OUT_OF_TIME
 from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
 from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
-from testbed.simulation.sharing import Progress
+from testbed.simulation.sharing import Passed
 from testbed.storage import writing
 
 
@@ -33,13 +33,13 @@ class Tasks:
         self._folder = folder
         self._hung: dict[int, str] = {}  # why, by job
 
-    async def compute(self, node: SimulatedNode, task: Task, progress: Progress) -> Report:
-        """`progress` counts the seconds of a modelled task's phases that are done."""
+    async def compute(self, node: SimulatedNode, task: Task, passed: Passed) -> Report:
+        """`passed` counts the seconds of a modelled task's phases that are done."""
         if task.load is None:
             size = sum(each.file.size for each in task.inputs)
             await self._nodes.use_cpu(node, self._costs[task.job].seconds(task.stage, size))
             return self._run(task, node.present.name)
-        await self._follow(node, task.load, progress)
+        await self._follow(node, task.load, passed)
         names, size = output_names(task.name, task.output_count), task.load.output_bytes
         outputs = [File(name, size, f"{task.load.label}/{n}") for n, name in enumerate(names)]
         return Report(task.name, tuple(outputs))
@@ -49,18 +49,18 @@ class Tasks:
             return self._disk.falsify(report, lie)
         return report._replace(outputs=tuple(f._replace(md5=f.md5 + lie) for f in report.outputs))
 
-    async def _follow(self, node: SimulatedNode, load: CpuLoad, progress: Progress) -> None:
+    async def _follow(self, node: SimulatedNode, load: CpuLoad, passed: Passed) -> None:
         now = asyncio.get_running_loop().time
         for seconds, busy in load.phases:
-            used, began, speed = Progress(), now(), node.present.speed
+            used, began, speed = Passed(), now(), node.present.speed
             try:
                 if busy:
                     await self._nodes.use_cpu(node, seconds * busy * self._cpu_scale, busy, used)
                 else:
                     await asyncio.sleep(seconds / speed)
             finally:
-                done = used.done / busy / self._cpu_scale if busy else (now() - began) * speed
-                progress.done += min(seconds, done)
+                done = used.amount / busy / self._cpu_scale if busy else (now() - began) * speed
+                passed.amount += min(seconds, done)
 
     def _run(self, task: Task, node: str) -> Report:
         # Tasks run one at a time here, so each further one that hung would add its whole limit.

@@ -24,7 +24,7 @@ from testbed.experiment.topology import SERVER
 from testbed.simulation import tcp
 from testbed.simulation.clock import owned_by
 from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
-from testbed.simulation.sharing import Progress
+from testbed.simulation.sharing import Passed
 from testbed.simulation.tasks import Tasks
 
 # The size of the XML, in bytes. A test holds these to the real messages.
@@ -68,7 +68,7 @@ class SimulatedWorld:
 
 class SimulatedServerWorld(SimulatedWorld):
     async def compute(self, task: Task, slot: int) -> Report:
-        return await self._twin.tasks.compute(self._node, task, Progress())
+        return await self._twin.tasks.compute(self._node, task, Passed())
 
     def holds(self, file: File) -> bool:
         return True  # a client reports only after its upload, and no simulated byte is damaged
@@ -91,13 +91,13 @@ class SimulatedClientWorld(SimulatedWorld):
         self._lapse: asyncio.TimerHandle | None = None
 
     async def compute(self, task: Task, slot: int) -> Report:
-        experiment, load, progress = self._twin.experiment, task.load, Progress()
+        experiment, load, passed = self._twin.experiment, task.load, Passed()
         try:
-            report = await self._twin.tasks.compute(self._node, task, progress)
+            report = await self._twin.tasks.compute(self._node, task, passed)
         finally:  # one event for each checkpoint would cost far more than this
             if load and load.checkpoint:
                 self._disk.checkpoints[task.name] += int(
-                    progress.done / load.checkpoint + _ROUNDING
+                    passed.amount / load.checkpoint + _ROUNDING
                 )
         if report.outputs and (lie := self._node.behaviour.lie_about(task.unit, experiment.random)):
             report = self._twin.tasks.falsify(task, report, lie)
@@ -136,20 +136,20 @@ class SimulatedClientWorld(SimulatedWorld):
         self, file: File, job: int, peer: Peer | None, relay: Peer | None = None
     ) -> str:
         named, parts = self._twin.nodes.named, self._disk.parts
-        source, progress = named[peer.name] if peer else self._server, Progress()
+        source, passed = named[peer.name] if peer else self._server, Passed()
         if peer:
             await self._answer(source, file, job, relay)
         garbled = peer and source.behaviour.garbles and file.size
         left = file.size - (had := parts.pop(part := (file.name, source.present.name), 0))
         try:
             if relay and relay.name != self._name:
-                await self._relayed(source, named[relay.name], left, progress)
+                await self._relayed(source, named[relay.name], left, passed)
             else:
                 await self._send(
-                    source, self._node, left, 1.5 if relay else 2, STALL_SECONDS, progress
+                    source, self._node, left, 1.5 if relay else 2, STALL_SECONDS, passed
                 )
         except (Unreachable, asyncio.CancelledError):
-            parts[part] = min(file.size, had + tcp.payload_of(progress.done))
+            parts[part] = min(file.size, had + tcp.payload_of(passed.amount))
             raise
         if garbled:
             return "garbled"
@@ -193,10 +193,10 @@ class SimulatedClientWorld(SimulatedWorld):
             raise Refused("HTTP 404") if find else Unreachable("the connection was refused")
 
     async def _relayed(
-        self, source: SimulatedNode, relay: SimulatedNode, size: int, progress: Progress
+        self, source: SimulatedNode, relay: SimulatedNode, size: int, passed: Passed
     ) -> None:
         """The relay passes the bytes on as they come, so the slower leg sets the pace."""
-        first, second = Progress(), Progress()
+        first, second = Passed(), Passed()
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._send(source, relay, size, 1.5, STALL_SECONDS, first))
@@ -204,7 +204,7 @@ class SimulatedClientWorld(SimulatedWorld):
         except* Unreachable as failures:
             raise failures.exceptions[0] from None
         finally:
-            progress.done = min(first.done, second.done)
+            passed.amount = min(first.amount, second.amount)
 
 
 def _lapse(answer: asyncio.Future[WorkReply]) -> None:

@@ -62,7 +62,7 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
 def _lowered_quorum(boinc: Boinc) -> Iterator[str]:
     replicas = boinc.replicas
     if (
-        boinc.quorum.map == 1
+        boinc.quorum == 1
         and replicas.map != replicas.reduce
         and "quorum" not in boinc.model_fields_set
     ):

@@ -43,7 +43,7 @@ def test_a_traces_load_counts_replicas_and_they_default_to_one():
         experiment(RACK, workload=workload),
         experiment(RACK, workload=workload, boinc={"quorum": 2}),
     )
-    assert (single.boinc.quorum.map, single.boinc.replicas.map, double.boinc.replicas.map) == (
+    assert (single.boinc.quorum, single.boinc.replicas.map, double.boinc.replicas.map) == (
         1,
         1,
         2,

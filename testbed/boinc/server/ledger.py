@@ -296,9 +296,7 @@ class Ledger:
         limits = boinc.max_errors, boinc.max_replicas, self._candidates(plan.memory), plan.memory
         if stage.kind in HOUSEKEEPING:  # they have no output to compare
             return Rules(1, 1, *limits)
-        return Rules(
-            getattr(boinc.replicas, stage.kind), getattr(boinc.quorum, stage.kind), *limits
-        )
+        return Rules(getattr(boinc.replicas, stage.kind), boinc.quorums[stage.kind], *limits)
 
     def _restore(self) -> None:
         for number, submitted, ended in self._store.jobs():

@@ -13,7 +13,7 @@ from testbed.boinc.disk import Disk
 from testbed.boinc.messages import File
 from testbed.boinc.wire.project_site import listening
 from testbed.boinc.wire.transport import Transport
-from testbed.boinc.wire.traversal import Invitation, Relay
+from testbed.boinc.wire.traversal import Invitation, RelaySite
 from testbed.boinc.world import FindOutput, Refused, Unreachable
 
 
@@ -34,7 +34,7 @@ class PeerPort:
         site = web.Application()
         # The paper's file request template. Only a relay answers anything else.
         site.router.add_get("/mapreduce/{job:[0-9]{1,9}}/{md5:[0-9a-f]{32}}", output)
-        site.add_routes(Relay().routes() if self._is_relay else [])
+        site.add_routes(RelaySite().routes() if self._is_relay else [])
         host, _, port = self._address.partition(":")
         async with listening(site, host, int(port)):
             await asyncio.Future()

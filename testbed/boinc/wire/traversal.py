@@ -75,7 +75,7 @@ class Rendezvous:
         return name
 
 
-class Relay:
+class RelaySite:
     """Passes the body of a PUT on to the GET with the same ticket, and keeps none of it."""
 
     def __init__(self) -> None:
