@@ -84,7 +84,7 @@ class NodeGroup(Access):
     percentage is each node's chance of this."""
     joins: DrawnTime = later_key(0.0)
     """It is offline until this long after the first submission."""
-    availability: Availability | None = None
+    availability: Availability | None = later_key(None)
     """When it is online. If left out, it always is."""
 
     @model_validator(mode="after")
