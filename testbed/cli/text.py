@@ -61,6 +61,8 @@ def power_rows(
     rows = [("energy", f"{power['total_energy_joules']:,.0f} J in all ({source})")]
     if power["stacks"]:
         stacks = f"{count(power['stacks'], 'stack')} of {model.stack_size}"
+        if model.converters == "neighbours":
+            stacks += " with converters between neighbours"
         if power["mean_stacks_on"] < 0.999 * power["stacks"]:
             stacks += f" ({power['mean_stacks_on']:.1f} on)"
         meter = f"{power['window_seconds']:g} s window"

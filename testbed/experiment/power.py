@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from testbed.experiment.base import Number, Problem, Section, Whole, later_key
+from testbed.experiment.base import AnyCase, Number, Problem, Section, Whole, later_key
 from testbed.experiment.units import (
     DURATION,
     SHARE,
@@ -30,6 +30,8 @@ class Power(Section):
     """Of an ordinary supply."""
     stack_efficiency: Efficiency = 0.95
     """Of a stack's differential converters."""
+    converters: Annotated[Literal["virtual-bus", "neighbours"], AnyCase] = later_key("virtual-bus")
+    """Whether a stack's converters join each node to a shared bus, or to the next node."""
     curve: tuple[tuple[Number, Current], ...] = ((0.0, 2.8), (0.5, 4.8), (1.0, 5.5))
     """Utilisation and current, joined by straight lines."""
     window: Annotated[Duration, within(DURATION, "100ms", "1h")] = 1.0

@@ -1,8 +1,10 @@
 """From CPU use to current, and from current to GreenMap's conversion losses. All of it is a model.
 
-Currents are arrays whose first axis is the servers of one stack. Losses are worked out for each
-moment and only then averaged: equal mean currents do not make a balanced stack.
+Currents are arrays whose first axis is the servers of one stack, in order. Losses are worked out
+for each moment and only then averaged: equal mean currents do not make a balanced stack.
 """
+
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +31,13 @@ def conventional_loss(currents: Array, model: Power) -> Array:
 
 
 def stack_loss(currents: Array, model: Power) -> Array:
-    """The paper's equation 2, with absolute differences. As printed it always sums to zero."""
+    """The converters lose a share of the power that they move between the nodes."""
     mean = currents.mean(axis=0)
-    imbalance = sum(np.abs(node - mean) for node in currents)  # a node at a time, to save memory
-    return np.asarray(VIRTUAL_BUS_FACTOR * (1 - model.stack_efficiency) * model.voltage * imbalance)
+    surpluses = (node - mean for node in currents)  # a node at a time, to save memory
+    if model.converters == "neighbours":
+        # The converter after each node carries the surplus of all the nodes up to it.
+        moved = sum(map(np.abs, accumulate(surpluses)))
+    else:
+        # The paper's equation 2, with absolute differences. As printed it always sums to zero.
+        moved = VIRTUAL_BUS_FACTOR * sum(map(np.abs, surpluses))
+    return np.asarray((1 - model.stack_efficiency) * model.voltage * moved)

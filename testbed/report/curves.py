@@ -73,6 +73,8 @@ def currents_and_losses(run: StoredRun, curves: PowerCurves) -> Chart:
         if stacked
         else "There are too few nodes for a stack, so there are no losses to show."
     )
+    if stacked and run.experiment.power.converters == "neighbours":
+        caption += " Its converters join neighbours, so it also matters which nodes are busy."
     if noise := figures["noise_floor_watts"]:
         caption += f" Uneven CPU counters alone show a stack loss of about {watts(noise)}."
     if edges[0] > 0:

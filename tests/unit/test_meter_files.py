@@ -37,6 +37,12 @@ def figures(tmp_path):
     return figures
 
 
+def test_columns_are_positions_for_converters_between_neighbours(figures):
+    for row, loss in ("5.5,5.5,2.8,2.8", 3.24), ("5.5,2.8,5.5,2.8", 1.62):
+        found = figures(meter("time,d,b,c,a", row), "power.converters=Neighbours")
+        assert found["stack_loss_watts"] == pytest.approx(loss)
+
+
 def assert_right(found, seconds=20):
     assert found["server_watts"] == pytest.approx(158.4)
     assert found["stack_loss_watts"] == pytest.approx(2.70)

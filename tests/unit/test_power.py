@@ -17,6 +17,20 @@ def test_losses_match_the_values_worked_by_hand(currents, stack, conventional):
     assert equations.conventional_loss(np.array(currents), Power()) == pytest.approx(conventional)
 
 
+@pytest.mark.parametrize(
+    ("currents", "neighbours", "bus"),
+    [
+        ([4.8, 2.8, 2.8, 2.8], 1.80, 2.70),
+        ([5.5, 5.5, 2.8, 2.8], 3.24, 4.86),
+        ([5.5, 2.8, 5.5, 2.8], 1.62, 4.86),
+    ],
+)
+def test_position_matters_only_to_converters_between_neighbours(currents, neighbours, bus):
+    for converters, loss in ("neighbours", neighbours), ("virtual-bus", bus):
+        model = Power(converters=converters)
+        assert equations.stack_loss(np.array(currents), model) == pytest.approx(loss)
+
+
 def test_current_follows_the_curve_and_stops_at_full_load():
     assert equations.current([0, 0.25, 0.5, 1, 1.2], Power()) == pytest.approx(
         [2.8, 3.8, 4.8, 5.5, 5.5]
