@@ -13,7 +13,7 @@ POLICIES = {
     "fifo": "Hadoop's default: the oldest task goes to the node with the most free slots.",
     "greenmap": "Holds tasks until a stack's nodes can start together.",
     "balanced": "Balances stacks by cutting blocks, and never holds a task.",
-    "adaptive": "Keeps slow volunteers off the last tasks, and backs up stragglers.",
+    "adaptive": "Learns which volunteers are fast and reliable, and backs up stragglers.",
     "local": "Sends each task to the free node that has most of its input.",
 }
 

@@ -1,13 +1,15 @@
-"""For volunteers of unequal speed: the open problems of the BOINC-MR paper.
+"""For volunteers that are unequal and that come and go: the open problems of the BOINC-MR paper.
 
-A node's *slowness* is how long its tasks take, from sending to report, over the median of their
-stage. That covers its CPU and its link alike, and needs nothing that a node says of itself.
+A task goes to the waiting node that would finish it first, unless busy nodes would finish all the
+waiting work sooner still. A straggler gets a backup on a node that has nothing else to do.
 """
 
-from bisect import insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
+from math import inf
 
+from testbed.scheduling.estimates import Estimates
 from testbed.scheduling.policy import (
     Action,
     Assign,
@@ -20,129 +22,122 @@ from testbed.scheduling.policy import (
     View,
     WakeAt,
 )
+from testbed.scheduling.ranking import Ranking
+from testbed.scheduling.stragglers import Stragglers
 
-SLOW = 2.0  # a node is slow from this slowness on
-OVERDUE = 1.5  # a task straggles from this many medians on
-
-StageKey = tuple[int, str]
+# A choice looks only at the fastest few nodes, so that its cost does not grow with the cluster.
+CANDIDATES = 8  # of those that wait
+RIVALS = 32  # of those that are busy
 
 
 class Adaptive(Policy):
     def __init__(self) -> None:
-        self._durations: defaultdict[StageKey, list[float]] = defaultdict(list)  # sorted
-        self._running: dict[StageKey, dict[ReplicaView, None]] = {}  # with no backup; oldest first
-        self._stragglers: dict[ReplicaView, None] = {}  # that wait for a backup
-        self._slowness: dict[str, float] = {}
-        self._slow: dict[str, NodeView] = {}
-        self._pending_since: dict[Unit, float] = {}
+        self._estimates = Estimates()
+        self._stragglers = Stragglers(self._estimates)
+        self._waiting, self._busy = Ranking[NodeView](), Ranking[NodeView]()  # fastest first
         self._directed: Counter[tuple[int, str]] = Counter()  # bytes, by job and holder
-        self._slots = 0
+        self._has_begun = False
 
     def decide(self, view: View, changes: Changes) -> Iterator[Action]:
-        self._slots = self._slots or sum(node.slots for node in view.nodes.values())
-        self._pending_since |= dict.fromkeys(changes.pending, view.now)
-        for attempt in changes.reported:
-            self._learn(view, attempt)
-        yield from self._notice_stragglers(view)
+        for replica in changes.reported:
+            self._learn(view, replica)
+        # After a restart of the server, nodes that never call again may still hold tasks.
+        for node in changes.nodes if self._has_begun else view.nodes.values():
+            self._rank(view, node)
+        self._has_begun = True
+        self._stragglers.notice(view.now)
         yield from self._assign(view)
         yield from self._back_up(view)
+        if (time := self._stragglers.notice(view.now)) < inf:
+            yield WakeAt(time)
 
     def order_holders(self, job: int, size: int, holders: list[NodeView]) -> list[NodeView]:
         """First the one that would be done soonest with all that has been directed to it."""
 
         def busy_for(node: NodeView) -> tuple[bool, float]:
             load = self._directed[job, node.name] + size
-            return node.name in self._slow, load * self._slowness.get(node.name, 1)
+            return node.is_away, load * self._estimates.traits[node.name].link
 
         ordered = sorted(holders, key=busy_for)
         if ordered:
             self._directed[job, ordered[0].name] += size
         return ordered
 
-    def _learn(self, view: View, attempt: ReplicaView) -> None:
-        key, took = _key(attempt.unit), view.now - attempt.sent
-        self._running.get(key, {}).pop(attempt, None)
-        self._stragglers.pop(attempt, None)
-        if attempt.state in ("returned", "valid") and took > 0:
-            insort(self._durations[key], took)
-            latest = took / self._median(key)
-            self._rate(view, attempt.node, (self._slowness.get(attempt.node, latest) + latest) / 2)
+    def _learn(self, view: View, replica: ReplicaView) -> None:
+        if replica.state in ("invalid", "failed"):
+            self._estimates.rate(replica.node, 0)
+            self._rank(view, view.nodes[replica.node])
+        elif replica.state in ("returned", "valid") and (took := view.now - replica.sent) > 0:
+            self._estimates.learn(replica, took, self._stragglers.was_interrupted(replica))
+        self._stragglers.reported(replica)
 
-    def _rate(self, view: View, name: str, slowness: float) -> None:
-        self._slowness[name] = slowness
-        if slowness >= SLOW:
-            self._slow[name] = view.nodes[name]
-        else:
-            self._slow.pop(name, None)
+    def _rank(self, view: View, node: NodeView) -> None:
+        self._stragglers.watch(node, view.now)
+        self._waiting.discard(node)
+        self._busy.discard(node)
+        if node.is_waiting:
+            slowness = self._estimates.slowness(node.name, len(node.tasks)) * self._turn(node)
+            self._waiting.put(node, slowness, view.random.random())
+        elif node.tasks and not node.is_away:
+            self._busy.put(node, self._estimates.slowness(node.name))
 
-    def _notice_stragglers(self, view: View) -> Iterator[WakeAt]:
-        for key, running in list(self._running.items()):
-            while running and self._durations[key]:
-                oldest = next(iter(running))
-                if (due := oldest.sent + OVERDUE * self._median(key)) > view.now:
-                    yield WakeAt(due)
-                    break
-                del running[oldest]
-                self._stragglers[oldest] = None
-            if not running:
-                del self._running[key]
+    def _assign(self, view: View) -> Iterator[Assign]:
+        def taker(unit: Unit) -> NodeView | None:
+            node, tasks = self._best(unit), view.backlog * unit.unsent
+            return node if node and not self._is_outpaced(view, node, unit, tasks) else None
 
-    def _assign(self, view: View) -> Iterator[Action]:
-        """As FIFO, but a slow node gets only what it will finish before the work runs out."""
-
-        def has_taker(unit: Unit) -> bool:
-            slow = (node.can_take(unit) for node in self._slow.values())
-            return bool(self._fast_taker(view, unit)) or any(slow)
-
-        for unit in view.pending(has_taker) if any(view.waiting()) else ():
-            if not any(view.waiting()):
+        for unit in view.pending(taker) if self._waiting else ():
+            while unit.unsent and (node := taker(unit)):
+                yield Assign(unit, node)
+                self._rank(view, node)
+            if not self._waiting:
                 return
-            while unit.unsent and (node := self._fast_taker(view, unit)):
-                yield from self._send(Assign(unit, node))
-            for node in [node for node in self._slow.values() if node.can_take(unit)]:
-                if not unit.unsent:
-                    break
-                slowness, median = self._slowness[node.name], self._median(_key(unit))
-                # Some units suit no fast node, so none waits longer than a slow one would take.
-                patience = self._pending_since[unit] + slowness * (median or self._longest())
-                if view.backlog * unit.unsent > slowness * self._slots or view.now >= patience:
-                    yield from self._send(Assign(unit, node))
-                else:
-                    yield WakeAt(patience)
 
-    def _back_up(self, view: View) -> Iterator[Action]:
-        """A fast node with nothing else to do repeats a straggler."""
-        for attempt in list(self._stragglers) if next(view.waiting(), None) else ():
-            if not attempt.unit.can_duplicate or attempt.state != "sent":
-                del self._stragglers[attempt]
-            elif node := self._fast_taker(view, attempt.unit):
-                del self._stragglers[attempt]
-                yield from self._send(Duplicate(attempt.unit, node))
+    def _back_up(self, view: View) -> Iterator[Duplicate]:
+        unaided = self._stragglers.unaided
+        for replica in list(unaided) if self._waiting else ():
+            unit = replica.unit
+            if not unit.can_duplicate or replica.state != "sent":
+                self._stragglers.settle(replica)
+            elif node := self._best(unit):
+                if self._is_outpaced(view, node, unit, tasks=view.backlog + len(unaided)):
+                    return
+                self._stragglers.settle(replica)
+                yield Duplicate(unit, node)
+                self._rank(view, node)
+            elif not self._waiting:
+                return
 
-    def _fast_taker(self, view: View, unit: Unit) -> NodeView | None:
-        return next(
-            (n for n in view.waiting() if n.can_take(unit) and not self._lags(view, n)), None
-        )
+    def _best(self, unit: Unit) -> NodeView | None:
+        """The waiting node that would finish it first."""
 
-    def _lags(self, view: View, node: NodeView) -> bool:
-        """Known to be slow, or overdue with a task now."""
-        return node.name in self._slow or any(
-            0 < SLOW * self._median(_key(each.unit)) < view.now - each.sent
-            for each in node.tasks.values()
-        )
+        def done_in(node: NodeView) -> float:
+            return self._estimates.seconds(node.name, unit, len(node.tasks)) * self._turn(node)
 
-    def _send(self, action: Assign | Duplicate) -> Iterator[Action]:
-        yield action
-        unit = action.unit
-        self._running.setdefault(_key(unit), {})[unit.replicas[action.node.name]] = None
+        takers = (node for node in self._waiting if node.can_take(unit))
+        return min(islice(takers, CANDIDATES), key=done_in, default=None)
 
-    def _median(self, key: StageKey) -> float:
-        durations = self._durations[key]
-        return durations[len(durations) // 2] if durations else 0.0
+    def _is_outpaced(self, view: View, node: NodeView, unit: Unit, tasks: int) -> bool:
+        """Whether busy nodes would finish this many such tasks before this node finished one."""
+        seconds, rivals = self._estimates.seconds(node.name, unit), islice(self._busy, RIVALS)
+        return sum(self._could_finish(view, each, unit, seconds) for each in rivals) >= tasks
 
-    def _longest(self) -> float:
-        return max(map(self._median, self._durations))
+    def _turn(self, node: NodeView) -> int:
+        """1 if a new task could start at once. Those in its buffer, or a straggler, put it back."""
+        lags = any(each in self._stragglers for each in islice(node.tasks.values(), node.slots))
+        return 1 + len(node.tasks) // node.slots + lags
 
-
-def _key(unit: Unit) -> StageKey:
-    return unit.job, unit.stage
+    def _could_finish(self, view: View, node: NodeView, unit: Unit, seconds: float) -> int:
+        """How many tasks like this a busy node could finish in this time, after its own."""
+        each = self._estimates.seconds(node.name, unit)
+        if each >= seconds or not node.suits(unit):
+            return 0
+        count = -max(0, len(node.tasks) - node.slots)
+        for replica in islice(node.tasks.values(), node.slots):
+            if replica in self._stragglers:
+                return 0
+            left = self._estimates.seconds(node.name, replica.unit)
+            if self._estimates.knows(replica.unit):  # or the estimate is only for comparing nodes
+                left = max(0, left - (view.now - replica.sent))
+            count += int(max(0, seconds - left) / each)
+        return max(0, count)
