@@ -25,6 +25,7 @@ _SHORT_FORMS: dict[tuple[str, str], list[Any]] = {
         {"properties": {"name": {"pattern": r"\.py$"}}, "required": ["name"]},
     ],
     ("Boinc", "replicas"): [{"type": "integer"}],
+    ("Power", "carbon"): [_TEXT],
     ("Boinc", "poll"): [_TEXT],
     ("Job", "input"): [_TEXT],
     ("FromJobs", "names"): [_TEXT],

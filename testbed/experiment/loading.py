@@ -16,6 +16,7 @@ from testbed import bundled
 from testbed.errors import BadInput
 from testbed.experiment.base import KeyPath, Problem, Section
 from testbed.experiment.boinc import Replicas
+from testbed.experiment.carbon import Carbon
 from testbed.experiment.document import Document
 from testbed.experiment.job_files import with_files
 from testbed.experiment.paths import find, reporting_errors
@@ -61,8 +62,9 @@ def load_experiment(
     if undilated:
         document.values = with_undilated_defaults(document.values)
     leave_files_to_a_class_that_takes_them(document)
-    _find_population_files(document)
+    _find_tables(document)
     experiment = _validate(Experiment, document)
+    experiment.power_warnings()  # so that a faulty file is refused now
     found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
     if is_file(experiment.scheduler.name):
         found["scheduler"] = with_policy_files(experiment.scheduler, document)
@@ -79,10 +81,14 @@ def as_json(value: object) -> str:
 
 
 def load_stored_experiment(file: Path) -> Experiment:
-    """A run's own copy. The files that it names may be long gone."""
+    """A run's own copy. The files that it names may be long gone, but those of power are kept."""
     document = Document.read(file)
     if "dilation" not in document.values:
         document.values = with_undilated_defaults(document.values)
+    _replace_tables(
+        document.values,
+        lambda copy, at: str(file.absolute().parent / copy) if "power" in at else copy,
+    )
     if not (record := file.with_name(RECORD)).exists():
         return _validate(Experiment, document)
     try:
@@ -114,17 +120,19 @@ def load_power(model: Power, overrides: Iterable[str]) -> Power:
     document = Document({"power": model.model_dump(mode="json")})
     for assignment in overrides:
         document.override(assignment)
+        _write_out(document, undilated=False)
+    _find_tables(document)
     return _validate(_OnlyPower, document).power
 
 
 def dump_experiment(experiment: Experiment, copies: Mapping[str, str] | None = None) -> str:
     """YAML with every default filled in, which loads as the same experiment.
 
-    `copies` has the paths to write in place of those of the population's files.
+    `copies` has the paths to write in place of those of `experiment.files`.
     """
     written = experiment.as_written()
     if copies:
-        _replace_population_files(written, lambda file, _: copies[file])
+        _replace_tables(written, lambda file, _: copies[file])
     yaml, text = YAML(), io.StringIO()
     yaml.default_flow_style = None
     yaml.width = 1000
@@ -164,12 +172,14 @@ def _write_out(document: Document, undilated: bool) -> None:
         values["topology"] = _read_topology(document, dict(topology), undilated)
     if isinstance(name := values.get("scheduler"), str):
         values["scheduler"] = Scheduler.expand(name)
+    if isinstance(power := values.get("power"), dict) and "carbon" in power:
+        power["carbon"] = Carbon.expand(power["carbon"])
     if isinstance(boinc := values.get("boinc"), dict):
         boinc["replicas"] = Replicas.expand(boinc.get("replicas"))
 
 
-def _find_population_files(document: Document) -> None:
-    """Make the paths in the groups of nodes absolute. Checking an experiment reads those files."""
+def _find_tables(document: Document) -> None:
+    """Make the paths of `Experiment.files` absolute. Checking an experiment reads some of them."""
 
     def found(written: str, path: KeyPath) -> str:
         with reporting_errors(document, *path) as folder:
@@ -177,14 +187,16 @@ def _find_population_files(document: Document) -> None:
                 raise Problem(f"there is no file {file.absolute()}. Correct the path.")
         return str(file.resolve())
 
-    _replace_population_files(document.values, found)
+    _replace_tables(document.values, found)
 
 
-def _replace_population_files(values: dict[str, Any], new: Callable[[str, KeyPath], str]) -> None:
+def _replace_tables(values: dict[str, Any], new: Callable[[str, KeyPath], str]) -> None:
     def replaced(value: Any, *path: str | int) -> Any:
         if isinstance(value, dict):
             return {key: replaced(each, *path, key) for key, each in value.items()}
-        is_file = path[-1] in ("sample", "trace") and isinstance(value, str)
+        is_file = path[-1] in ("sample", "trace", "specpower", "fit", "file") and isinstance(
+            value, str
+        )
         return new(value, path) if is_file else value
 
     topology = values.get("topology")
@@ -192,6 +204,8 @@ def _replace_population_files(values: dict[str, Any], new: Callable[[str, KeyPat
         topology["nodes"] = [
             replaced(each, "topology", "nodes", n) for n, each in enumerate(groups)
         ]
+    if isinstance(power := values.get("power"), dict):
+        values["power"] = replaced(power, "power")
 
 
 def _read_topology(document: Document, written: dict[str, Any], undilated: bool) -> dict[str, Any]:

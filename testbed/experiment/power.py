@@ -1,17 +1,17 @@
 """The `power` section. The defaults are those of the GreenMap paper's servers."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from testbed.experiment.base import AnyCase, Number, Problem, Section, Whole, later_key
+from testbed.experiment.base import AnyCase, Section, Whole, later_key
+from testbed.experiment.carbon import Carbon
+from testbed.experiment.curves import Curve, GroupPower, Points, curve_through
 from testbed.experiment.units import (
     DURATION,
     SHARE,
     VOLTAGE,
-    Current,
     Duration,
     Share,
     Voltage,
@@ -32,21 +32,19 @@ class Power(Section):
     """Of a stack's differential converters."""
     converters: Annotated[Literal["virtual-bus", "neighbours"], AnyCase] = later_key("virtual-bus")
     """Whether a stack's converters join each node to a shared bus, or to the next node."""
-    curve: tuple[tuple[Number, Current], ...] = ((0.0, 2.8), (0.5, 4.8), (1.0, 5.5))
-    """Utilisation and current, joined by straight lines."""
+    curve: Points = ((0.0, 2.8), (0.5, 4.8), (1.0, 5.5))
+    """Utilisation and amperes or watts, joined by straight lines. A group can have its own."""
     window: Annotated[Duration, within(DURATION, "100ms", "1h")] = 1.0
     """Utilisation is averaged over this long."""
     wake_up: Duration = later_key(60.0)
     """How long a stack takes to come on when your own policy switches it."""
+    carbon: Carbon | None = None
+    """The grid's carbon intensity: a file, alone or with options."""
 
-    @model_validator(mode="after")
-    def _curve_spans_idle_to_full(self) -> Self:
-        loads = [load for load, _ in self.curve]
-        if loads[:1] != [0] or loads[-1] != 1 or any(a >= b for a, b in pairwise(loads)):
-            raise Problem(
-                "utilisations must rise from 0 to 1. Write it like [[0, 2.8A], [1, 5.5A]].", "curve"
-            )
-        return self
+    def curve_for(self, group: GroupPower | None = None) -> Curve:
+        group = group or GroupPower()
+        points = group.from_file.points if group.from_file else group.curve or self.curve
+        return curve_through(points, self.voltage, group.offline)
 
     def stacks(self, nodes: Sequence[str]) -> list[tuple[str, ...]]:
         size = self.stack_size

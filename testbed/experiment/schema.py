@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from testbed.errors import suggest
 from testbed.experiment.base import Name, Number, Problem, Section, Whole
 from testbed.experiment.boinc import Boinc, Replicas
+from testbed.experiment.curves import Curve
 from testbed.experiment.distributions import Distribution
 from testbed.experiment.faults import TRIGGER, AnyFault
 from testbed.experiment.power import Power
@@ -177,6 +178,24 @@ class Experiment(Section):
     def capacity(self, node: Node) -> float:
         """The real CPU-seconds a second at which a node is fully busy."""
         return node.cores * node.speed * self.cpu_scale
+
+    def curve_of(self, node: Node | str) -> Curve:
+        """Of a client, or of the client with this name."""
+        name = node if isinstance(node, str) else node.name
+        return self.power.curve_for(self.topology.group_of[name].power)
+
+    @property
+    def files(self) -> list[str]:
+        """The tables that describe its nodes and its grid. A run's folder keeps a copy of each."""
+        curves = (group.power.file for group in self.topology.nodes if group.power)
+        carbon = self.power.carbon.file if self.power.carbon else None
+        return list(dict.fromkeys(filter(None, [*self.topology.files, *curves, carbon])))
+
+    def power_warnings(self) -> list[str]:
+        """Reads the files of the curves and of the carbon intensity."""
+        curves = [group.power.from_file for group in self.topology.nodes if group.power]
+        grid = self.power.carbon and self.power.carbon.intensity
+        return list(dict.fromkeys(t for each in (*curves, grid) if each for t in each.warnings))
 
     @property
     def real_cores(self) -> float:

@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from testbed.errors import suggest
 from testbed.experiment.availability import ALWAYS, Availability, Interval, alternation, timetable
 from testbed.experiment.base import AnyCase, KeyPath, Name, Problem, Section, Whole, later_key
+from testbed.experiment.curves import GroupPower
 from testbed.experiment.distributions import Distribution, Empirical
 from testbed.experiment.links import CORE, FRAME_BYTES, Access, Link, Trunk
 from testbed.experiment.population import (
@@ -86,6 +87,8 @@ class NodeGroup(Access):
     """It is offline until this long after the first submission."""
     availability: Availability | None = later_key(None)
     """When it is online. If left out, it always is."""
+    power: GroupPower | None = None
+    """Its nodes' own power curve, and their draw when offline."""
 
     @model_validator(mode="after")
     def _jitter_within_delay(self) -> Self:
@@ -324,6 +327,11 @@ class Topology(Section):
         links = self.server.link(self.server.up), self.server.link(self.server.down)
         server = Node(SERVER, *links, SERVER_CORES, SERVER_CORES, router=self.server.at)
         return server, *self.clients
+
+    @cached_property
+    def group_of(self) -> dict[str, NodeGroup]:
+        """By the client's name."""
+        return {name: group for group in self.nodes for name in group.names()}
 
     def named(self, name: str) -> list[str]:
         """The nodes that a name stands for: one node, a group's, or none."""

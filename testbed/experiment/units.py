@@ -63,6 +63,8 @@ class Dimension:
         if unit in known:
             return known[unit]
         meanings = {factor for name, factor in known.items() if name.lower() == unit.lower()}
+        if len(meanings) > 1 and unit.lower() == "mw":
+            raise Problem(f"'{unit}' could mean milliwatts or megawatts. Write mW or MW.")
         if len(meanings) > 1:
             raise Problem(f"'{unit}' could mean bits or bytes. Write Mbit/s or MB/s.")
         if not meanings:
@@ -110,6 +112,9 @@ CPU_PER_BYTE = Dimension(
 SHARE = Dimension("a percentage", "1%", {"%": Decimal("0.01")})
 VOLTAGE = Dimension("a voltage", "12V", {"V": 1})
 CURRENT = Dimension("a current", "2.8A", {"A": 1}, {"mA": _MILLI})
+POWER = Dimension(
+    "a power", "150W", {"W": 1, "kW": 1000}, {"mW": _MILLI, "MW": 10**6, "watt": 1, "watts": 1}
+)
 
 
 def within(dimension: Dimension, least: str, most: str) -> AfterValidator:

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike
 
+from testbed.experiment.curves import Curve
 from testbed.experiment.power import Power
 from testbed.samples import Array
 
@@ -16,9 +17,9 @@ from testbed.samples import Array
 VIRTUAL_BUS_FACTOR = 1.5
 
 
-def current(utilisation: ArrayLike, model: Power) -> Array:
-    loads, amperes = zip(*model.curve, strict=True)
-    return np.asarray(np.interp(np.asarray(utilisation, dtype=float), loads, amperes))
+def current(utilisation: ArrayLike, model: Power, curve: Curve | None = None) -> Array:
+    loads, watts = zip(*(curve or model.curve_for()).points, strict=True)
+    return np.asarray(np.interp(np.asarray(utilisation, dtype=float), loads, watts) / model.voltage)
 
 
 def server_power(currents: Array, model: Power) -> Array:

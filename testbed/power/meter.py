@@ -109,7 +109,9 @@ class PowerMeter:
         for name in names:
             busy = mean_rate(self._series[name].time, self._series[name].cpu_seconds)
             amperes = equations.current(
-                busy / self._experiment.capacity(self._nodes[name]), self._model
+                busy / self._experiment.capacity(self._nodes[name]),
+                self._model,
+                self._experiment.curve_of(name),
             )
             if switches := self._off.get(name):  # off, on, off…
                 times = np.array([*switches, max(edges[-1], switches[-1])])

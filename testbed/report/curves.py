@@ -51,7 +51,13 @@ def currents_and_losses(run: StoredRun, curves: PowerCurves) -> Chart:
         top.stairs(rows.mean(axis=0), edges, baseline=None, color=BLUE, lw=1.5, label=label)
     figure.legend(handles=list(top.patches), loc="outside upper center", ncols=4)
     top.set(title="Modelled current of each node", ylabel="A")
-    top.set_ylim(0, 1.1 * max(amperes for _, amperes in run.experiment.power.curve) or 1)
+    top.set_ylim(
+        0,
+        1.1
+        * max(watts for _, watts in run.experiment.power.curve_for().points)
+        / run.experiment.power.voltage
+        or 1,
+    )
     losses = (
         ("in series stacks", curves.stack_loss, figures["stack_loss_watts"], GREEN),
         (

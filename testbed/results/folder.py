@@ -34,7 +34,7 @@ class RunFolder:
                 (folder.path / "logs").mkdir()  # of two runs that race for a folder, one fails here
                 folder.events.touch()
                 folder.samples.touch()
-                copies = folder._copy(experiment.topology.files)
+                copies = folder._copy(experiment.files)
                 write_whole(folder.experiment, dump_experiment(experiment, copies))
                 if experiment.topology.is_drawn:
                     rows = (json.dumps(draw._asdict()) for draw in experiment.topology.draws())
@@ -46,7 +46,7 @@ class RunFolder:
         return folder
 
     def _copy(self, files: list[str]) -> dict[str, str]:
-        """Keep the population's files, so that the run can be repeated. Gives their new paths."""
+        """Keep the experiment's tables, so that the run can be repeated. Gives their new paths."""
         copies = {}
         for number, file in enumerate(files, start=1):
             self.population.mkdir(exist_ok=True)

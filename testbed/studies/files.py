@@ -17,7 +17,7 @@ from testbed.workload.job_package import pack, policy_files
 def files_of(experiment: Experiment) -> list[str]:
     """Loading made each path absolute. Other names are of bundled things, which workers have."""
     named = list(map(str, policy_files(experiment.scheduler).values()))
-    named += experiment.topology.files
+    named += experiment.files
     for job in job_settings(experiment.workload):
         if isinstance(job, Trace):
             named.append(job.trace)

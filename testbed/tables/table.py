@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +64,19 @@ class Table:
 
     def fault(self, row: int | np.integer, message: str) -> BadInput:
         return BadInput(f"{self.path}:{self.lines[row]}: {message}")
+
+    def title_fault(self, column: Column, message: str) -> BadInput:
+        """At the line of the header that has the end of the column's title."""
+        last = next(filter(None, reversed(column.titles)), "")
+        with self.path.open(encoding="utf-8-sig") as file:
+            above = list(enumerate(islice(file, self.lines[0] - 1), start=1))
+        line = max((n for n, text in above if last in normalize("NFKC", text)), default=len(above))
+        return BadInput(f"{self.path}:{line}: {column.title[:80]!r} {message}")
+
+    def only(self, row: int) -> "Table":
+        """One row, so that a fault in another does not matter."""
+        columns = [replace(c, blocks=[next(islice(c, row, None))]) for c in self.columns]
+        return replace(self, columns=columns, lines=self.lines[row : row + 1])
 
     def missing(self, row: int, name: str) -> BadInput:
         return self.fault(row, f"the {name} is missing. Fill the gap, or remove the row.")

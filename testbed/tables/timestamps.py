@@ -44,6 +44,27 @@ def elapsed(table: Table, columns: Sequence[Column], choice: str = "") -> NDArra
 
     `choice` is one of those that `AmbiguousTime` offers.
     """
+    readings = [each - each[0] for each in _readings(table, columns, choice)]
+    return _agreed(table, columns, readings)
+
+
+def moments(table: Table, columns: Sequence[Column], choice: str = "") -> NDArray[np.float64]:
+    """The same, but since 1970 if the cells have dates."""
+    return _agreed(table, columns, _readings(table, columns, choice))
+
+
+def _agreed(
+    table: Table, columns: Sequence[Column], readings: list[NDArray[np.float64]]
+) -> NDArray[np.float64]:
+    if not np.allclose(readings[0], readings[-1], rtol=0, atol=1e-3):
+        first = " ".join(next(iter(column)) for column in columns).strip()
+        doubt = f"the date {first!r} could have the day or the month first."
+        raise AmbiguousTime(table.fault(0, doubt), [DAY_FIRST, MONTH_FIRST])
+    return np.asarray(np.round(readings[0], 6))
+
+
+def _readings(table: Table, columns: Sequence[Column], choice: str) -> list[NDArray[np.float64]]:
+    """The seconds under each form that fits every row."""
 
     def cells() -> Iterator[str]:
         return (" ".join(parts).strip() for parts in zip(*columns, strict=True))
@@ -60,17 +81,14 @@ def elapsed(table: Table, columns: Sequence[Column], choice: str = "") -> NDArra
         readings = [_moments(cells(), form) for form in fitting] or [np.array([np.nan])]
         if fitting == [""]:
             readings = [_past_midnight(readings[0], _DAY)]
-    whole = [each - each[0] for each in readings if np.isfinite(each).all()]
+    whole = [each for each in readings if np.isfinite(each).all()]
     if not whole:
         row = max(int(np.isnan(each).argmax()) for each in readings)
         if not (cell := next(islice(cells(), row, None))):
             raise table.missing(row, "time")
         fix = "Write every time in one form, such as 2025-01-31 10:00:00."
         raise table.fault(row, f"the time {cell[:40]!r} cannot be read. {fix}")
-    if not np.allclose(whole[0], whole[-1], rtol=0, atol=1e-3):
-        doubt = f"the date {first!r} could have the day or the month first."
-        raise AmbiguousTime(table.fault(0, doubt), [DAY_FIRST, MONTH_FIRST])
-    return np.asarray(np.round(whole[0], 6))
+    return whole
 
 
 def _moments(cells: Iterable[str], date: str) -> NDArray[np.float64]:

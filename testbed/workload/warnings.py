@@ -25,6 +25,7 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
     yield from experiment.topology.warnings
     yield from dict.fromkeys(staged.warnings)
     yield from experiment.topology.file_warnings()
+    yield from experiment.power_warnings()
     if isinstance(trace := experiment.workload, Trace) and (trace.load or 0) >= 1:
         yield f"at a load of {trace.load:g} the queue will grow for as long as jobs arrive."
     if isinstance(trace, Trace) and trace.trace != TABLE_1:

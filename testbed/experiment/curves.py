@@ -1,0 +1,125 @@
+"""What a node draws at each utilisation, and a group's `power` section, which says so."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic.json_schema import WithJsonSchema
+
+from testbed.experiment.base import Number, Problem, Section, Whole
+from testbed.experiment.units import CURRENT, POWER
+
+
+@dataclass(frozen=True)
+class Curve:
+    points: tuple[tuple[float, float], ...]  # utilisation and watts
+    offline_watts: float
+
+    def watts(self, utilisation: float) -> float:
+        """At a utilisation of the whole node, from 0 to 1."""
+        load = min(max(utilisation, 0.0), 1.0)
+        after = min(bisect_right(self.points, load, key=lambda p: p[0]), len(self.points) - 1)
+        (left, low), (right, high) = self.points[after - 1 : after + 1]
+        return low + (high - low) * (load - left) / (right - left)
+
+
+@dataclass(frozen=True)
+class Watts:
+    """A draw that was written as a power. A plain number is in amperes."""
+
+    value: float
+
+
+def _read_draw(written: object) -> float | Watts:
+    text = str(written).strip().lower()
+    if text.endswith(("w", "watt", "watts")):
+        return Watts(POWER.parse(written))
+    try:
+        return CURRENT.parse(written)
+    except Problem as problem:
+        raise Problem(str(problem).replace(CURRENT.example + ".", "2.8A or 34W.")) from None
+
+
+def _write_draw(draw: float | Watts) -> str:
+    return POWER.format(draw.value) if isinstance(draw, Watts) else CURRENT.format(draw)
+
+
+PowerDraw = Annotated[
+    float | Watts,
+    PlainValidator(_read_draw),
+    PlainSerializer(_write_draw),
+    WithJsonSchema({"title": "power or current", "type": ["string", "number"], "maximum": 0}),
+]
+WrittenPoints = tuple[tuple[Number, PowerDraw], ...]
+
+
+def _from_idle_to_full(points: WrittenPoints) -> WrittenPoints:
+    loads = [load for load, _ in points]
+    if loads[:1] != [0] or loads[-1] != 1 or any(a >= b for a, b in pairwise(loads)):
+        raise Problem("utilisations must rise from 0 to 1. Write it like [[0, 2.8A], [1, 5.5A]].")
+    return points
+
+
+Points = Annotated[WrittenPoints, AfterValidator(_from_idle_to_full)]
+
+
+def curve_through(points: WrittenPoints, voltage: float, offline: float | Watts | None) -> Curve:
+    def watts(draw: float | Watts) -> float:
+        return draw.value if isinstance(draw, Watts) else draw * voltage
+
+    offline_watts = watts(points[0][1] if offline is None else offline)
+    return Curve(tuple((load, watts(draw)) for load, draw in points), offline_watts)
+
+
+class FileCurve(NamedTuple):
+    points: WrittenPoints
+    source: str  # in words
+    warnings: tuple[str, ...] = ()
+    error_watts: float | None = None  # of a fit, as a root mean square
+
+
+class GroupPower(Section):
+    curve: Points | None = None
+    """Utilisation and watts or amperes, joined by straight lines. By default, `power.curve`."""
+    specpower: str | None = None
+    """In place of `curve`, a table of SPECpower results. `server` or `line` chooses the row."""
+    server: str | None = None
+    """Words from the vendor, model and processor of one row of that table."""
+    line: Annotated[Whole, Field(ge=1)] | None = None
+    """The line of the file that the row is on."""
+    fit: str | None = None
+    """In place of `curve`, a log of utilisation and watts to fit one to."""
+    offline: PowerDraw | None = None
+    """What a node draws while it is killed or unavailable. By default, its idle draw."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if len(given := [k for k in ("curve", "specpower", "fit") if getattr(self, k)]) > 1:
+            raise Problem(f"`{given[0]}` already gives the curve. Keep one of them.", given[1])
+        if self.specpower and not (self.server or self.line):
+            raise Problem("choose a row of the table. Add `server` or `line`.", "specpower")
+        if not self.specpower and (self.server or self.line):
+            key = "server" if self.server else "line"
+            raise Problem("this chooses a row of a table. Name its file with `specpower`.", key)
+        return self
+
+    @property
+    def file(self) -> str | None:
+        return self.specpower or self.fit
+
+    @cached_property
+    def from_file(self) -> FileCurve | None:
+        if not self.file:
+            return None
+        from testbed.experiment.curve_files import fit_log, read_specpower  # which loads pandas
+
+        if self.specpower:
+            return read_specpower(self.file, self.server, self.line)
+        return fit_log(self.file)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was read goes along, since a container cannot read the user's files."""
+        return super().__getstate__() | {"__dict__": vars(self) | {"from_file": self.from_file}}
