@@ -23,6 +23,12 @@ CASES = {
     "BOINC-MR's full size": ["boinc-mr"],
     "1,000 volunteers": volunteers(1_000),
     "10,000 volunteers": volunteers(10_000),
+    "A week of 1,000 volunteers that come and go": [
+        "checkpoints",
+        "topology.nodes.home.count=1000",
+        "workload.maps=5000",
+        "boinc={replicas: 2, deadline: 7d}",
+    ],
 }
 
 

@@ -20,7 +20,6 @@ _PLOTTED = {
     "peer_bytes": ("Between peers, MB", 1e-6),
     "core_seconds": ("CPU, core-s", 1),
     "wasted_core_seconds": ("Wasted CPU, core-s", 1),
-    "lost_core_seconds": ("Lost work, core-s", 1),
     "lies_accepted": ("Lies accepted", 1),
     "power.stack_loss_watts": ("Modelled stack loss, W", 1),
     "power.total_energy_joules": ("Modelled energy, kJ", 1e-3),
