@@ -38,7 +38,7 @@ class Power(Section):
     """Utilisation is averaged over this long."""
     wake_up: Duration = later_key(60.0)
     """How long a stack takes to come on when your own policy switches it."""
-    carbon: Carbon | None = None
+    carbon: Carbon | None = later_key(None)
     """The grid's carbon intensity: a file, alone or with options."""
 
     def curve_for(self, group: GroupPower | None = None) -> Curve:

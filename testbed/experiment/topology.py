@@ -87,7 +87,7 @@ class NodeGroup(Access):
     """It is offline until this long after the first submission."""
     availability: Availability | None = later_key(None)
     """When it is online. If left out, it always is."""
-    power: GroupPower | None = None
+    power: GroupPower | None = later_key(None)
     """Its nodes' own power curve, and their draw when offline."""
 
     @model_validator(mode="after")
