@@ -174,6 +174,11 @@ def power_panels():
     }
     losses = {kind: of(f"{kind}_loss_joules_total") for kind in ("stack", "conventional")}
     metered = f"({last(of('metered_seconds_total'))} > 0)"
+    # The counter stops when the carbon file ends, and its last value is then no figure of the run.
+    carbon_seen, run_seen = (
+        f"count_over_time({of(name)}[$__range])" for name in ("carbon_grams_total", "peak_watts")
+    )
+    covers_run = f"({carbon_seen} == {run_seen})"
     return [
         figure(
             "Energy",
@@ -191,6 +196,42 @@ def power_panels():
                 8,
             )
             for kind, joules in losses.items()
+        ),
+        figure(
+            "Peak power",
+            "Modelled, of every node with the stacks' loss, over one of the meter's windows.",
+            "watt",
+            {"peak": last(of("peak_watts"))},
+            8,
+        ),
+        figure(
+            "Idle share",
+            "Of the energy, what the nodes would have drawn with no task.",
+            "percentunit",
+            {"idle": f"{last(of('idle_energy_joules_total'))} / ({last(energy['in all'])} > 0)"},
+            8,
+        ),
+        figure(
+            "Carbon",
+            "Modelled CO₂. A run has none if it has no carbon file, or has outlasted it.",
+            "massg",
+            {"carbon": f"{last(of('carbon_grams_total'))} and {covers_run}"},
+            8,
+        ),
+        graph(
+            "Power",
+            "Modelled, of every node with the stacks' loss.",
+            "watt",
+            {
+                "in all": per_second(energy["in all"], "metered_seconds_total"),
+                "peak": of("peak_watts"),
+            },
+        ),
+        graph(
+            "Carbon intensity",
+            "Of the grid, in gCO₂/kWh, from the experiment's carbon file.",
+            "none",
+            {"intensity": of("carbon_intensity_grams_per_kwh")},
         ),
         graph(
             "Current of each node",

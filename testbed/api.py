@@ -12,8 +12,9 @@ from testbed.events import EVENTS, read_events
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
 from testbed.experiment.workload import Job, job_name, job_settings
+from testbed.power.accounts import PowerSeries
 from testbed.results.folder import RunFolder
-from testbed.results.stored import load_run
+from testbed.results.stored import load_run, series_of_run
 from testbed.samples import Series, read_series
 
 __all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
@@ -55,6 +56,10 @@ class Result:
         parts = sorted(self._files.output_of(number, self.experiment).glob("part-*"))
         lines = b"".join(map(Path.read_bytes, parts)).decode().split("\n")[:-1]
         return [(key, value) for key, _, value in (line.partition("\t") for line in lines)]
+
+    def power(self) -> PowerSeries:
+        """The modelled power over time, as NumPy arrays: `time`, `duration`, `watts`."""
+        return series_of_run(self._files)
 
     def events(self, name: str | None = None, /, **fields: object) -> list[dict[str, Any]]:
         """The events of this name whose fields have these values.

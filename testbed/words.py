@@ -30,6 +30,10 @@ def joules(energy: float) -> str:
     return f"{number(energy / factor)} {prefix}J"
 
 
+def grams(mass: float) -> str:
+    return f"{number(mass)} g" if mass < 10_000 else f"{number(mass / 1000)} kg"
+
+
 def size(total: float) -> str:
     return decimal(round(total))
 

@@ -55,9 +55,14 @@ def power(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a run's watts over time.")] = False,
 ) -> None:
-    """Work out losses again, from a stored run or from a real meter's readings."""
+    """Work out power again, from a stored run or from a real meter's readings."""
     with exit_statuses():
+        if as_csv and as_json:
+            raise BadInput("--csv and --json each choose what is printed. Keep one.")
+        if as_csv and not source.is_dir():
+            raise BadInput(f"--csv is for a run's folder, and {source} is not one.")
         if not source.is_dir():
             from testbed.cli.meter_files import print_meter_file
 
@@ -68,7 +73,14 @@ def power(
 
         from testbed.cli.text import power_rows, table
         from testbed.results.folder import RunFolder
-        from testbed.results.stored import power_of_run
+        from testbed.results.stored import power_of_run, series_of_run
 
+        if as_csv:
+            series = series_of_run(RunFolder(source), overrides or ())
+            rows = (",".join(f"{v:.14g}" for v in row) for row in zip(*series, strict=True))
+            print(",".join(series._fields), *rows, sep="\n")
+            return
         model, figures = power_of_run(RunFolder(source), overrides or ())
+        for warning in model.carbon.intensity.warnings if model.carbon else ():
+            typer.echo(f"Warning: {warning}", err=True)
         print(json.dumps(figures, indent=2) if as_json else table(power_rows(model, figures)))

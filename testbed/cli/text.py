@@ -7,8 +7,9 @@ from testbed.checks.files import OUTPUT
 from testbed.experiment import Experiment
 from testbed.experiment.power import Power
 from testbed.power.meter import PowerFigures
+from testbed.results.power import curve_in_words, curve_sources
 from testbed.results.summary import CheckOutcome, Summary
-from testbed.words import count, listed, number, size
+from testbed.words import count, grams, joules, listed, number, size
 from testbed.workload import Staged
 from testbed.workload.costs import cost_of, measure_cost
 from testbed.workload.needs import memory_needed
@@ -58,7 +59,10 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
 def power_rows(
     model: Power, power: PowerFigures, source: str = "modelled"
 ) -> list[tuple[str, str]]:
-    rows = [("energy", f"{power['total_energy_joules']:,.0f} J in all ({source})")]
+    rows = [
+        ("energy", f"{power['total_energy_joules']:,.0f} J in all ({source})"),
+        *_account_rows(power),
+    ]
     if power["stacks"]:
         stacks = f"{count(power['stacks'], 'stack')} of {model.stack_size}"
         if model.converters == "neighbours":
@@ -79,6 +83,23 @@ def power_rows(
         used = f"{power['unstacked_energy_joules']:,.0f} J of the total"
         rows.append(("in no stack", f"{', '.join(unstacked)}: {used}"))
     return rows
+
+
+def _account_rows(power: PowerFigures) -> Iterator[tuple[str, str]]:
+    if "peak_watts" not in power:
+        return
+    jobs = power["job_energy_joules"]
+    if 1 < len(jobs) <= 4:
+        theirs = ", ".join(f"job {n} {joules(used)}" for n, used in enumerate(jobs))
+    else:
+        theirs = f"{'the job' if len(jobs) == 1 else count(len(jobs), 'job')} {joules(sum(jobs))}"
+    yield "of which", f"idle {joules(power['idle_energy_joules'])}, {theirs}"
+    yield "peak", f"{power['peak_watts']:,.1f} W"
+    if (emitted := power["carbon_grams"]) is not None:
+        yield "carbon", f"{grams(emitted)} of CO₂ (modelled)"
+    elif power["carbon_note"]:
+        yield "carbon", f"no figure: {power['carbon_note']}"
+    yield from (("curve", curve_in_words(curve)) for curve in power["curves"])
 
 
 def nearby(path: Path) -> Path:
@@ -178,6 +199,7 @@ def needs_text(experiment: Experiment, staged: Staged) -> str:
         f"Emulating it needs root, Docker and Mininet, for {len(nodes) + 1} containers.",
         f"Undilated, its tasks use up to {experiment.real_cores:g} real cores.",
         f"It takes up to {size(memory_needed(experiment, staged))} of memory.",
+        *(f"The curve of {curve_in_words(curve)}." for curve in curve_sources(experiment)),
         *(f"Warning: {warning}" for warning in warnings_about(experiment, staged, simulate=False)),
     ]
     return "\n".join(f"# {line}" for line in lines)

@@ -146,10 +146,18 @@ def _energy(watch: Watch) -> Iterator[Family]:
         ("total_energy", "Modelled energy of every node, with the stacks' loss."),
         ("energy", "Modelled energy of the stacked nodes, with their stacks' loss."),
         ("unstacked_energy", "Modelled energy of the nodes in no stack."),
+        ("idle_energy", "The part of the total energy that would be drawn with no task."),
         ("stack_loss", "Modelled loss of all the series stacks."),
         ("conventional_loss", "The same nodes' loss if unstacked."),
     ):
         yield _total(f"{name}_joules", help, watch.joules[name])
+    yield Family("peak_watts", "The greatest modelled power so far.", "", {(): watch.peak_watts})
+    yield Family(
+        "carbon_grams_total",
+        "Modelled CO2 of the total energy, while the carbon file covers the run.",
+        "",
+        {} if watch.carbon_grams is None else {(): watch.carbon_grams},
+    )
 
 
 def _conditions(watch: Watch) -> Iterator[Family]:
@@ -182,6 +190,15 @@ def _conditions(watch: Watch) -> Iterator[Family]:
 
 def _power(watch: Watch) -> Iterator[Family]:
     model = watch.run.experiment.power
+    began = watch.run.tally.began
+    now = 0.0 if began is None else max(0.0, watch.clock - began)
+    intensity = model.carbon.intensity.at(now) if model.carbon else None
+    yield Family(
+        "carbon_intensity_grams_per_kwh",
+        "The grid's present carbon intensity, if the carbon file has it.",
+        "",
+        {} if intensity is None else {(): intensity},
+    )
     currents = watch.currents([node.name for node in _labelled(watch)[1:]])
     yield Family(
         "node_current_amperes",

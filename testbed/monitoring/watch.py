@@ -4,15 +4,24 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from math import floor, inf
+from typing import NamedTuple
 
 import numpy as np
 
 from testbed.experiment import Experiment
+from testbed.power.accounts import carbon_grams, idle_joules
 from testbed.power.meter import PowerFigures, PowerMeter
 from testbed.results.figures import metering_start, run_meter
 from testbed.results.folder import RunFolder
 from testbed.results.live import LiveRun, Tail
+from testbed.results.power import run_series
 from testbed.samples import Sample, Series, parse_samples, parse_series
+
+
+class _Account(NamedTuple):
+    joules: dict[str, float]
+    peak_watts: float
+    grams: float | None
 
 
 class Watch:
@@ -26,6 +35,8 @@ class Watch:
         self.latest: dict[str, Sample] = {}
         self.metered_seconds = 0.0
         self.joules: defaultdict[str, float] = defaultdict(float)
+        self.peak_watts = 0.0
+        self.carbon_grams = 0.0 if experiment.power.carbon else None  # None past the file's end
         self._experiment, self._window = experiment, experiment.power.window
         self._tail = Tail(folder.samples)
         self._recent: defaultdict[str, list[Sample]] = defaultdict(list)
@@ -82,9 +93,13 @@ class Watch:
             end = min(self._known, tally.ended) if over else self._known
             if (seconds := floor((end - metered) / self._window) * self._window) > 0:
                 nodes = [node.name for node in self._experiment.topology.clients]
-                figures = self._meter(nodes, metered, metered + seconds).figures()
-                for name, joules in _joules(figures, seconds).items():
+                part = self._account(self._meter(nodes, metered, metered + seconds), seconds)
+                for name, joules in part.joules.items():
                     self.joules[name] += joules
+                self.peak_watts = max(self.peak_watts, part.peak_watts)
+                self.carbon_grams = (
+                    None if part.grams is None else (self.carbon_grams or 0) + part.grams
+                )
                 self.metered_seconds += seconds
         for samples in self._recent.values():
             needed = min(metered, self._known - self._window)
@@ -96,16 +111,27 @@ class Watch:
         if (start := metering_start(self._experiment, tally)) is not None:
             series = parse_series(Tail(self.folder.samples).new_lines())
             self.metered_seconds = max(self.metered_seconds, seconds := tally.ended - start)
-            figures = run_meter(self._experiment, tally, series).figures()
-            for name, joules in _joules(figures, seconds).items():
+            whole = self._account(run_meter(self._experiment, tally, series), seconds)
+            for name, joules in whole.joules.items():
                 self.joules[name] = max(self.joules[name], joules)
+            self.peak_watts = whole.peak_watts
+            self.carbon_grams = whole.grams and max(self.carbon_grams or 0, whole.grams)
+
+    def _account(self, meter: PowerMeter, seconds: float) -> _Account:
+        model, series = self._experiment.power, run_series(self._experiment, self.run.tally, meter)
+        return _Account(
+            _joules(meter.figures(), seconds) | {"idle_energy": idle_joules(meter.readings, model)},
+            float(series.watts.max(initial=0)),
+            carbon_grams(series, model.carbon.intensity) if model.carbon else None,
+        )
 
     def _meter(self, nodes: Sequence[str], start: float, end: float) -> PowerMeter:
         series = {
             node: Series(*np.array([(time, *rest) for time, _, *rest in self._recent[node]]).T)
             for node in nodes
         }
-        return PowerMeter(self._experiment, series, start, end, self.run.tally.switches)
+        tally = self.run.tally
+        return PowerMeter(self._experiment, series, start, end, tally.switches, tally.outages)
 
 
 def _joules(figures: PowerFigures, seconds: float) -> dict[str, float]:

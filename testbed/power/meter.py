@@ -1,13 +1,15 @@
 """Power figures, from a run's CPU counters or from measured currents."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypedDict
+from functools import cached_property
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from testbed.experiment import Experiment
 from testbed.experiment.power import Power
 from testbed.power import equations
+from testbed.power.accounts import Reading
 from testbed.samples import SAMPLE_SECONDS, Array, Series
 
 BEST_CONVENTIONAL_EFFICIENCY = 0.95  # the paper's best converter on the market
@@ -16,8 +18,18 @@ BEST_CONVENTIONAL_EFFICIENCY = 0.95  # the paper's best converter on the market
 Currents = Callable[[Sequence[str]], tuple[Array, Array]]
 
 
+class CurveSource(TypedDict):
+    group: str
+    source: str
+    points: list[list[float]]  # utilisation and watts
+    fit_error_watts: float | None
+
+
 class PowerFigures(TypedDict):
-    """The summary's `power`. docs/power.md says what each means."""
+    """The summary's `power`. docs/power.md says what each means.
+
+    Meter files and the runs of earlier releases lack what is not required.
+    """
 
     server_watts: float
     stack_loss_watts: float
@@ -31,6 +43,12 @@ class PowerFigures(TypedDict):
     unstacked_energy_joules: float
     window_seconds: float
     noise_floor_watts: float | None
+    peak_watts: NotRequired[float]
+    idle_energy_joules: NotRequired[float]
+    job_energy_joules: NotRequired[list[float]]  # by the job's number
+    carbon_grams: NotRequired[float | None]
+    carbon_note: NotRequired[str | None]  # why a run with a carbon file has no figure
+    curves: NotRequired[list[CurveSource]]  # those from files
 
 
 def power_figures(
@@ -66,7 +84,11 @@ def power_figures(
 
 
 class PowerMeter:
-    """Reads a run from `start` to `end`. `off` has the spans in which a node drew nothing."""
+    """Reads a run from `start` to `end`.
+
+    `off` has the times at which a node's stack went off, on, off… and `offline` those at which the
+    node itself went down and came back.
+    """
 
     def __init__(
         self,
@@ -75,50 +97,71 @@ class PowerMeter:
         start: float,
         end: float,
         off: Mapping[str, list[float]] | None = None,
+        offline: Mapping[str, list[float]] | None = None,
     ) -> None:
         self._experiment, self._model = experiment, experiment.power
         self._nodes = {node.name: node for node in experiment.topology.clients}
         self._series, self._start, self._end, self._off = series, start, end, off or {}
+        self._offline = offline or {}
 
     def figures(self, noisy: bool = False) -> PowerFigures:
         noise = sum(map(self._noise, self._experiment.stacks)) if noisy else 0.0
-        return power_figures(
-            self._model, list(self._nodes), self.currents, self._model.window, noise
-        )
+        read = {each.nodes[0]: (each.currents, np.diff(each.edges)) for each in self.readings}
+
+        def currents_of(names: Sequence[str]) -> tuple[Array, Array]:
+            return read.get(names[0]) or self.currents(names)
+
+        return power_figures(self._model, list(self._nodes), currents_of, self._model.window, noise)
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """Of each stack, and of each node that is in none."""
+        if self._end <= self._start:
+            return []
+        alone = [(name,) for name in self._model.unstacked(list(self._nodes))]
+        return [self._read(each, self.edges(each)) for each in (*self._experiment.stacks, *alone)]
 
     def currents(self, names: Sequence[str]) -> tuple[Array, Array]:
         if self._end <= self._start:
             return np.zeros((len(names), 0)), np.zeros(0)
         edges = self.edges(names)
-        return self._currents(names, edges), np.diff(edges)
+        return self._read(names, edges).currents, np.diff(edges)
 
     def edges(self, names: Sequence[str]) -> Array:
         """The edges of equal windows, less those between which nothing changed its pace."""
         times = [self._series[name].time for name in names] + [self._off.get(n, []) for n in names]
+        times += map(self._outages, names)
         span = self._end - self._start
         count = max(1, round(span / self._model.window))
         positions = np.clip((np.concatenate(times) - self._start) / span * count, 0, count)
         kept = np.unique(np.concatenate([[0, count], np.floor(positions), np.ceil(positions)]))
         return np.asarray(self._start + kept / count * span)
 
-    def _currents(self, names: Sequence[str], edges: Array) -> Array:
+    def _outages(self, name: str) -> list[float]:
+        """Left out if they make no difference to its draw."""
+        own = self._experiment.topology.group_of[name].power
+        return self._offline.get(name, []) if own and own.offline is not None else []
+
+    def _read(self, names: Sequence[str], edges: Array) -> Reading:
         def mean_rate(times: Array, totals: Array) -> Array:
             return np.asarray(np.diff(np.interp(edges, times, totals)) / np.diff(edges))
 
-        rows = []
-        for name in names:
+        def share_down(switches: list[float]) -> Array:
+            times = np.array([*switches, max(edges[-1], switches[-1])])
+            seconds = np.cumsum([0, *np.diff(times) * (np.arange(len(switches)) % 2 == 0)])
+            return np.round(mean_rate(times, seconds), 9).clip(0, 1)
+
+        rows, volts = np.empty((2, len(names), len(edges) - 1)), self._model.voltage
+        for place, name in enumerate(names):
+            curve, both = self._experiment.curve_of(name), rows[:, place]
             busy = mean_rate(self._series[name].time, self._series[name].cpu_seconds)
-            amperes = equations.current(
-                busy / self._experiment.capacity(self._nodes[name]),
-                self._model,
-                self._experiment.curve_of(name),
-            )
-            if switches := self._off.get(name):  # off, on, off…
-                times = np.array([*switches, max(edges[-1], switches[-1])])
-                seconds_off = np.cumsum([0, *np.diff(times) * (np.arange(len(switches)) % 2 == 0)])
-                amperes *= np.round(1 - mean_rate(times, seconds_off), 9)
-            rows.append(amperes)
-        return np.array(rows)
+            busy /= self._experiment.capacity(self._nodes[name])
+            both[0], both[1] = equations.current(busy, self._model, curve), curve.watts(0) / volts
+            if outages := self._outages(name):
+                both += share_down(outages) * (curve.offline_watts - curve.watts(0)) / volts
+            if switches := self._off.get(name):
+                both *= 1 - share_down(switches)
+        return Reading(names, edges, *rows.clip(0))
 
     def _noise(self, names: Sequence[str]) -> float:
         """The loss that the counters' unevenness alone shows while the stack is busy.
@@ -129,7 +172,8 @@ class PowerMeter:
         if self._end <= self._start:
             return 0.0
         edges = self.edges(names)
-        first, second = self._currents(names, edges), self._currents(names, edges - SAMPLE_SECONDS)
-        busy = (first > equations.current(0, self._model)).any(axis=0)
+        reading, earlier = self._read(names, edges), self._read(names, edges - SAMPLE_SECONDS)
+        first, second = reading.currents, earlier.currents
+        busy = (first > reading.idle_currents).any(axis=0)
         losses = equations.stack_loss((first - second)[:, busy] / np.sqrt(2), self._model)
         return float(np.median(losses)) if busy.any() else 0.0

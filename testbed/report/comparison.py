@@ -24,6 +24,8 @@ _IN_TABLE = (
     key.PEERS,
     key.CPU,
     key.ENERGY,
+    key.PEAK,
+    key.CARBON,
     key.STACK_LOSS,
     key.CONVENTIONAL,
 )
@@ -46,6 +48,7 @@ def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
         Chart("critical-paths", "Why each took that long", caption, paths),
         _curves(labelled, unit),
     ]
+    has_carbon = any(run.experiment.power.carbon for run in runs)
     page = render(
         "comparison.html",
         title=f"{len(runs)} runs compared",
@@ -54,7 +57,11 @@ def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
         modes=sorted(modes),
         tones=key.TONES,
         settings=differences(runs),
-        figures=[_row(headline, runs) for headline in _IN_TABLE],
+        figures=[
+            _row(headline, runs)
+            for headline in _IN_TABLE
+            if has_carbon or headline is not key.CARBON
+        ],
         charts=charts,
     )
     return page, charts

@@ -51,13 +51,10 @@ def currents_and_losses(run: StoredRun, curves: PowerCurves) -> Chart:
         top.stairs(rows.mean(axis=0), edges, baseline=None, color=BLUE, lw=1.5, label=label)
     figure.legend(handles=list(top.patches), loc="outside upper center", ncols=4)
     top.set(title="Modelled current of each node", ylabel="A")
-    top.set_ylim(
-        0,
-        1.1
-        * max(watts for _, watts in run.experiment.power.curve_for().points)
-        / run.experiment.power.voltage
-        or 1,
-    )
+    model, groups = run.experiment.power, run.experiment.topology.nodes
+    own = (model.curve_for(group.power) for group in groups if group.count != 0)
+    highest = max(max(curve.offline_watts, *dict(curve.points).values()) for curve in own)
+    top.set_ylim(0, 1.1 * highest / model.voltage or 1)
     losses = (
         ("in series stacks", curves.stack_loss, figures["stack_loss_watts"], GREEN),
         (

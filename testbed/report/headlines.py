@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from testbed.report.page import BLUE, GREEN, GREY, ORANGE, RED, SKY, new_figure
 from testbed.results.summary import Summary
-from testbed.words import joules, number, seconds, size, watts
+from testbed.words import grams, joules, number, seconds, size, watts
 
 TONES = {"succeeded": "good", "failed": "bad", "interrupted": "warning"}
 TONES |= {"faithful": "good", "distorted": "bad", "unmeasured": "plain"}
@@ -41,6 +41,12 @@ PEERS = Headline("Between peers", lambda summary: summary["peer_bytes"], size)
 CPU = Headline("Core-seconds", lambda summary: summary["core_seconds"], number)
 ENERGY = Headline(
     "Energy", lambda summary: summary["power"]["total_energy_joules"], joules, modelled=True
+)
+PEAK = Headline(
+    "Peak power", lambda summary: summary["power"].get("peak_watts"), watts, modelled=True
+)
+CARBON = Headline(
+    "Carbon", lambda summary: summary["power"].get("carbon_grams"), grams, modelled=True
 )
 STACK_LOSS = Headline("Stack loss", _stack_loss, watts, modelled=True)
 CONVENTIONAL = Headline("Conventional loss", _conventional_loss, watts, modelled=True)

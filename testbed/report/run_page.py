@@ -11,6 +11,7 @@ from testbed.report.curves import currents_and_losses, traffic
 from testbed.report.network import network
 from testbed.report.page import Chart, render, style
 from testbed.report.population import nodes_online, population
+from testbed.report.power import energy_shares, total_power
 from testbed.report.stored import StoredRun
 from testbed.report.timeline import MOST_ROWS, activity, timeline
 from testbed.words import count, listed, number, seconds, size, watts
@@ -32,6 +33,7 @@ def run_page(run: StoredRun) -> tuple[str, list[Chart]]:
         cards=list(_cards(run)),
         waits=list(path_in_words(run)),
         faults=list(_faults(run)),
+        shares=list(energy_shares(run)),
         charts=charts,
         experiment=run.folder.experiment.read_text(encoding="utf-8"),
         most_characters=_MOST_CHARACTERS,
@@ -74,6 +76,7 @@ def _charts(run: StoredRun) -> Iterator[Chart]:
         yield timeline(run)
         yield traffic(run)
     if run.power:
+        yield total_power(run, run.power)
         yield currents_and_losses(run, run.power)
 
 
@@ -94,6 +97,8 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
         key.PEERS: f"{count(summary['server_fallbacks'], 'fallback')} to the server",
         key.CPU: "of the nodes' own cores",
         key.ENERGY: "modelled, all nodes",
+        key.PEAK: "modelled, all nodes",
+        key.CARBON: "of CO₂, modelled",
         key.STACK_LOSS: f"modelled; {conventional} if conventional",
     }
     for headline, note in notes.items():

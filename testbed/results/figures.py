@@ -18,6 +18,7 @@ from testbed.experiment.faults import Fault
 from testbed.experiment.workload import Job, input_jobs, job_name, job_settings
 from testbed.power.meter import PowerMeter
 from testbed.results.folder import FORMAT
+from testbed.results.power import run_power
 from testbed.results.summary import (
     FaultOutcome,
     Fidelity,
@@ -96,7 +97,9 @@ def summarise(
         "reversed_bytes": tally.bytes["reversed"],
         "peer_relayed_bytes": tally.bytes["peer_relayed"],
         "server_relayed_bytes": tally.bytes["server_relayed"],
-        "power": run_meter(experiment, tally, series).figures(noisy=run.mode == "emulated"),
+        "power": run_power(
+            experiment, tally, run_meter(experiment, tally, series), noisy=run.mode == "emulated"
+        ),
         "checks": [{"name": c.name, "passed": c.passed, "detail": c.detail} for c in checks],
         "output_checked": any(check.name == OUTPUT for check in checks),
         "costs": [_cost(staged, job) for job in staged.real] if run.mode == "simulated" else [],
@@ -117,7 +120,8 @@ def summarise(
 
 def run_meter(experiment: Experiment, tally: Tally, series: Mapping[str, Series]) -> PowerMeter:
     start, end = metering_start(experiment, tally), tally.ended
-    return PowerMeter(experiment, series, end if start is None else start, end, tally.switches)
+    start = end if start is None else start
+    return PowerMeter(experiment, series, start, end, tally.switches, tally.outages)
 
 
 def metering_start(experiment: Experiment, tally: Tally) -> float | None:

@@ -8,10 +8,12 @@ from testbed.events import read_events
 from testbed.experiment import Experiment
 from testbed.experiment.loading import load_power, load_stored_experiment
 from testbed.experiment.power import Power
+from testbed.power.accounts import PowerSeries
 from testbed.power.meter import PowerFigures
 from testbed.results.figures import run_meter
 from testbed.results.folder import FORMAT, RunFolder
 from testbed.results.integrity import Damaged, reading, require_hashes
+from testbed.results.power import run_power, run_series
 from testbed.results.summary import Summary
 from testbed.results.tally import Tally
 from testbed.results.unsealed import check_and_complete
@@ -43,8 +45,18 @@ def load_summary(folder: RunFolder) -> Summary:
 
 def power_of_run(folder: RunFolder, overrides: Iterable[str]) -> tuple[Power, PowerFigures]:
     """A stored run's power figures, worked out again under other settings."""
+    experiment, summary = _under(folder, overrides)
+    tally = Tally(read_events(folder.events))
+    meter = run_meter(experiment, tally, read_series(folder.samples))
+    return experiment.power, run_power(experiment, tally, meter, summary["mode"] == "emulated")
+
+
+def series_of_run(folder: RunFolder, overrides: Iterable[str] = ()) -> PowerSeries:
+    experiment, tally = _under(folder, overrides)[0], Tally(read_events(folder.events))
+    return run_series(experiment, tally, run_meter(experiment, tally, read_series(folder.samples)))
+
+
+def _under(folder: RunFolder, overrides: Iterable[str]) -> tuple[Experiment, Summary]:
     experiment, summary = load_run(folder)
     model = load_power(experiment.power, overrides)
-    experiment = experiment.model_copy(update={"power": model})
-    meter = run_meter(experiment, Tally(read_events(folder.events)), read_series(folder.samples))
-    return model, meter.figures(noisy=summary["mode"] == "emulated")
+    return experiment.model_copy(update={"power": model}), summary

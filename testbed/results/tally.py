@@ -41,6 +41,7 @@ class Tally:
         self.sent: Counter[str] = Counter()  # payload, by node
         self.received: Counter[str] = Counter()
         self.switches: dict[str, list[float]] = {}  # when a node went off, on, off…
+        self.outages: dict[str, list[float]] = {}  # when it went down, came back…
         self.fallbacks = self.reissues = self.missed_deadlines = self.failed_downloads = 0
         self._first_replicas: Counter[str] = Counter()  # by unit: how many are yet to be sent
         self._unsent_of_unit: Counter[str] = Counter()
@@ -88,10 +89,10 @@ class Tally:
                 self.warnings.setdefault(event.kind, event.cause)
             case events.StackChanged(state="off" | "waking" | "on"):
                 for node in event.nodes:
-                    switches = self.switches.setdefault(node, [])
-                    was_off = len(switches) % 2 == 1
-                    if was_off != (event.state == "off"):
-                        switches.append(event.time)
+                    _switch(self.switches.setdefault(node, []), event.state == "off", event.time)
+            case events.NodeKilled() | events.NodeLost() | events.NodeRestarted():
+                is_down = not isinstance(event, events.NodeRestarted)
+                _switch(self.outages.setdefault(event.node, []), is_down, event.time)
             case events.FaultFired():
                 self.fired[event.fault] = event
             case events.MachineMeasured():
@@ -177,6 +178,12 @@ class Tally:
     def _count_unsent(self, stage: str, unit: str, unsent: int) -> None:
         self._unsent[stage, "unsent"] += unsent - self._unsent_of_unit[unit]
         self._unsent_of_unit[unit] = unsent
+
+
+def _switch(times: list[float], off: bool, now: float) -> None:
+    was_off = len(times) % 2 == 1
+    if was_off != off:
+        times.append(now)
 
 
 class RunState:

@@ -11,6 +11,7 @@ from testbed.studies.folder import SweepFolder
 from testbed.studies.outcomes import Outcome, TextTable, means_csv, shown
 from testbed.studies.page import Findings, plot_means, publish
 from testbed.studies.plan import Sweep, describe
+from testbed.words import count
 
 # The figures on the page: a title, and what to multiply by for its unit.
 _PLOTTED = {
@@ -23,6 +24,8 @@ _PLOTTED = {
     "lies_accepted": ("Lies accepted", 1),
     "power.stack_loss_watts": ("Modelled stack loss, W", 1),
     "power.total_energy_joules": ("Modelled energy, kJ", 1e-3),
+    "power.peak_watts": ("Modelled peak, W", 1),
+    "power.carbon_grams": ("Modelled CO₂, g", 1),
 }
 _MAX_SERIES = 8  # one for each colour
 
@@ -63,6 +66,9 @@ def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
     costs = (cost for each in outcomes for summary in each.summaries for cost in summary["costs"])
     if any(cost["source"] == "guessed" for cost in costs):
         yield "The job's times are guesses: run `testbed check` for its `cost`."
+    powers = (summary["power"] for each in outcomes for summary in each.summaries)
+    if short := sum(bool(power.get("carbon_note")) for power in powers):
+        yield f"The means of CO₂ leave out {count(short, 'run')} that outlasted the carbon file."
 
 
 def _worth_showing(outcomes: Sequence[Outcome]) -> list[str]:
