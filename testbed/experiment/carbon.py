@@ -24,7 +24,19 @@ class Intensity(NamedTuple):
     def at(self, seconds: float) -> float | None:
         if not 0 <= seconds < self.end:
             return None
-        return self.steps[bisect_right(self.steps, seconds, key=lambda step: step[0]) - 1][1]
+        return self.steps[self._index(seconds)][1]
+
+    def between(self, start: float, end: float) -> list[tuple[float, float, float]]:
+        """The start, end and intensity of each step that holds at some time between these."""
+        if start >= self.end:
+            return []
+        first, last = self._index(start), self._index(end)
+        edges = [*(time for time, _ in self.steps[first + 1 : last + 2]), self.end]
+        steps = zip(self.steps[first : last + 1], edges, strict=False)
+        return [(began, ended, grams) for (began, grams), ended in steps]
+
+    def _index(self, seconds: float) -> int:
+        return max(0, bisect_right(self.steps, seconds, key=lambda step: step[0]) - 1)
 
 
 def _moment(text: str) -> datetime | float:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from testbed.errors import suggest
-from testbed.experiment.base import Number, Problem, Section
+from testbed.experiment.base import Number, Problem, Section, later_key
 from testbed.experiment.units import Duration, Period
 from testbed.experiment.workload import listed_files
 
@@ -15,6 +15,7 @@ POLICIES = {
     "balanced": "Balances stacks by cutting blocks, and never holds a task.",
     "adaptive": "Learns which volunteers are fast and reliable, and backs up stragglers.",
     "local": "Sends each task to the free node that has most of its input.",
+    "carbon": "Delays each job into the cleanest hours within its slack.",
 }
 
 
@@ -39,9 +40,11 @@ class Scaling(Section):
 
 class Scheduler(Section):
     name: Annotated[str, AfterValidator(_policy)] = "fifo"
-    """`fifo`, `greenmap`, `balanced`, `adaptive`, `local`, or your own `.py` file."""
+    """`fifo`, `greenmap`, `balanced`, `adaptive`, `local`, `carbon`, or your own `.py` file."""
     timer: Duration | None = None
     """The longest that `greenmap` holds tasks. By default, ln 10 over the jobs' arrival rate."""
+    slack: Duration = later_key(12 * 3600.0)
+    """The longest that `carbon` delays a job."""
     scaling: Scaling | None = None
     """Turns whole stacks off and on, under any policy. `{}` takes the defaults."""
     # Not stored while empty, so that the runs of older sweeps keep their names.
@@ -59,7 +62,8 @@ class Scheduler(Section):
             return {"name": written}
         if not (isinstance(written, dict) and is_file(written.get("name"))):
             return written
-        own = {key: value for key, value in written.items() if key in cls.model_fields}
+        ours = cls.model_fields.keys() - {"slack"}  # users' classes had that name first
+        own = {key: value for key, value in written.items() if key in ours}
         if isinstance(options := own.get("options") or {}, dict) and own != written:
             own["options"] = options | {key: written[key] for key in written if key not in own}
         return own

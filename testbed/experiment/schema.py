@@ -126,6 +126,13 @@ class Experiment(Section):
         return self
 
     @model_validator(mode="after")
+    def _carbon_has_a_forecast(self) -> Self:
+        if self.scheduler.name == "carbon" and not self.power.carbon:
+            fix = "Name a file with `power.carbon`."
+            raise Problem(f"`carbon` needs the grid's intensity. {fix}", "scheduler")
+        return self
+
+    @model_validator(mode="after")
     def _peers_only_has_only_peers(self) -> Self:
         plain = [node.name for node in self.topology.clients if node.client != "boinc-mr"]
         if plain and self.boinc.transfers == "peers-only":

@@ -12,6 +12,7 @@ from testbed.errors import BadInput, users_traceback
 from testbed.experiment.scheduler import Scheduler
 from testbed.scheduling.adaptive import Adaptive
 from testbed.scheduling.balanced import Balanced
+from testbed.scheduling.carbon import CarbonAware
 from testbed.scheduling.fifo import Fifo
 from testbed.scheduling.greenmap import GreenMap
 from testbed.scheduling.local import Local
@@ -25,6 +26,7 @@ _BUNDLED = {
     "balanced": Balanced,
     "adaptive": Adaptive,
     "local": Local,
+    "carbon": CarbonAware,
 }
 
 
@@ -47,6 +49,8 @@ def _made(find_class: Callable[[], type[Policy]], settings: Scheduler) -> Policy
         options = {} if settings.name in _BUNDLED else dict(settings.options or {})
         if settings.timer is not None and "timer" in inspect.signature(kind).parameters:
             options["timer"] = settings.timer
+        if settings.name == "carbon":
+            options["slack"] = settings.slack
         return kind(**options)
     except BadInput:
         raise

@@ -50,6 +50,20 @@ class Unit(Protocol):
         """Whether it is undecided, and within its limit on replicas."""
 
 
+class PowerCurve(Protocol):
+    @property
+    def points(self) -> Sequence[tuple[float, float]]:
+        """Utilisations and watts, joined by straight lines."""
+
+    def watts(self, utilisation: float) -> float: ...
+
+
+class CarbonStep(NamedTuple):
+    start: float
+    end: float
+    grams: float  # of CO₂ for each kWh
+
+
 class NodeView(Protocol):
     @property
     def name(self) -> str: ...
@@ -67,7 +81,13 @@ class NodeView(Protocol):
 
     @property
     def room(self) -> int:
-        """How many more tasks it has asked for. 0 while it is away or switched off."""
+        """How many more tasks it has asked for. 0 while it is away, switched off or capped."""
+
+    @property
+    def curve(self) -> PowerCurve: ...
+    @property
+    def watts(self) -> float:
+        """What it draws while the tasks that it holds are computing. 0 while it is switched off."""
 
     @property
     def is_waiting(self) -> bool:
@@ -129,6 +149,16 @@ class View(Protocol):
     @property
     def verdicts(self) -> Sequence[ReplicaView]:
         """The replicas that were found valid or invalid since the policy last decided."""
+
+    @property
+    def cap(self) -> float | None:
+        """In watts. The server enforces it: a node has no room if a task would not fit."""
+
+    def submitted(self, job: int) -> float:
+        """When the job was."""
+
+    def forecast(self, start: float, end: float) -> Sequence[CarbonStep]:
+        """The grid's intensity between these times, as far as the experiment's file gives it."""
 
     def holders(self, unit: Unit) -> Mapping[str, int]:
         """The nodes that have some of a unit's input, by name, with how many bytes each has."""

@@ -18,6 +18,7 @@ from testbed.experiment.workload import TABLE_1, Generated, Job, Trace, job_name
 from testbed.mapreduce.context import Sources
 from testbed.mapreduce.program import Package, build_modelled_program, build_program
 from testbed.mapreduce.splits import generate_text, join, split
+from testbed.power.ceiling import check_cap
 from testbed.workload.arrivals import Arrival, arrival_rate, arrivals
 from testbed.workload.costs import cost_of
 from testbed.workload.job_package import copy_policy, pack, policy_files
@@ -34,7 +35,7 @@ class Staged:
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each shipped file and input
     arrival_rate: float = 0.0
     policy_source: Path | None = None
-    warnings: list[str] = field(default_factory=list)  # about the jobs' own code
+    warnings: list[str] = field(default_factory=list)  # found while staging
 
     @property
     def length_is_a_guess(self) -> bool:
@@ -47,7 +48,9 @@ class Staged:
 
 def stage(experiment: Experiment, folder: Path, *, emulated: bool) -> Staged:
     """Only on containers are tasks paced, and does a modelled job's input have bytes."""
+    about_the_cap = list(check_cap(experiment))
     stager = _Stager(experiment, stream := arrivals(experiment), Disk(folder), emulated)
+    stager.staged.warnings += about_the_cap
     stager.staged.policy_source = copy_policy(experiment.scheduler, folder / "policy")
     for file in policy_files(experiment.scheduler).values():
         stager.staged.hashes[str(file)] = _sha256(file)

@@ -8,6 +8,7 @@ from typing import Literal, cast
 
 from testbed.boinc.messages import File, HostInfo, Peer
 from testbed.boinc.plans import ServerConfig
+from testbed.boinc.server.cap import PowerCap
 from testbed.boinc.server.ledger import Ledger
 from testbed.boinc.server.nodes import NodeRecord, PowerStack, WaitingRoom
 from testbed.boinc.server.pieces import cut
@@ -17,10 +18,11 @@ from testbed.boinc.world import ServerWorld
 from testbed.errors import users_traceback
 from testbed.events import StackChanged
 from testbed.experiment import Experiment
-from testbed.experiment.topology import Node
+from testbed.experiment.topology import SERVER, Node
 from testbed.scheduling.loader import make_policy
 from testbed.scheduling.policy import (
     Assign,
+    CarbonStep,
     Changes,
     Duplicate,
     NodeView,
@@ -75,6 +77,9 @@ class Dispatcher:
             stack = self.stacks[row] if row < len(self.stacks) else PowerStack(0)
             self.nodes[node.name] = self._enrol(node, stack)
         self._reachable = [self.nodes[node.name] for node in clients if not node.nat]
+        self.cap = experiment.power.cap
+        nodes = self.nodes.values()
+        self._cap = PowerCap(experiment, nodes, self._rerank, again) if self.cap else None
 
     @property
     def backlog(self) -> int:
@@ -87,6 +92,16 @@ class Dispatcher:
 
     def can_split(self, units: Sequence[Unit]) -> bool:
         return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
+
+    def submitted(self, job: int) -> float:
+        return self._ledger.jobs[job].submitted
+
+    def forecast(self, start: float, end: float) -> list[CarbonStep]:
+        if not ((carbon := self._experiment.power.carbon) and self._ledger.jobs):
+            return []
+        first = min(job.submitted for job in self._ledger.jobs.values())
+        steps = carbon.intensity.between(start - first, end - first)
+        return [CarbonStep(began + first, ended + first, grams) for began, ended, grams in steps]
 
     def holders(self, unit: Unit) -> Mapping[str, int]:
         return self._ledger.catalogue.bytes_held(cast(WorkUnit, unit))
@@ -120,8 +135,9 @@ class Dispatcher:
         if node.allowance == 0 and node not in self._rationed:
             wait = next_day(self._world.now()) - self._world.now()
             self._rationed[node] = asyncio.get_running_loop().call_later(wait, self._new_day, node)
-        self._waiting.update(node)
-        self._changed[node] = None
+        if self._cap and node is not self.server:
+            self._cap.update(node)
+        self._rerank(node)
         if node.stack.state == "draining":
             self._switch_off_if_drained(node.stack)
 
@@ -141,11 +157,13 @@ class Dispatcher:
         pending = self._ledger.take_newly_pending()
         changes = Changes([*pending], [*self._reported], [*self._changed])
         self.verdicts, self._judged, self._reported, self._changed = self._judged, [], {}, {}
-        sent, alarms = [], []
+        sent, alarms, dropped = [], [], set[object]()
         for action in self._actions(changes):
             match action:
-                case Assign(WorkUnit(holds_back=True), NodeRecord()):
-                    pass  # it was planned together with the first, which now goes alone
+                case Assign(WorkUnit() as unit, NodeRecord() as node) if (
+                    unit.holds_back or node.is_capped
+                ) and action not in dropped:
+                    dropped.add(action)  # it was planned together with one that has ruled it out
                 case Assign(WorkUnit() as unit, NodeRecord() as node):
                     _require(unit.unsent > 0, f"{unit.name} has no unsent replica")
                     sent.append(self._assign(unit, node))
@@ -165,8 +183,11 @@ class Dispatcher:
                     kind = f"{type(action).__name__}({_types(action)})"
                     _require(False, f"{kind} is not an action. Yield one like Assign(unit, node)")
         self._set_alarm(min(alarms, default=None))
+        cooling = self._cap and self._cap.is_cooling
         busy = (node.tasks for node in self.nodes.values())
-        self._is_idle = bool(self.backlog) and not (alarms or self.server.tasks or any(busy))
+        self._is_idle = bool(self.backlog) and not (
+            alarms or cooling or self.server.tasks or any(busy)
+        )
         if self._is_idle:
             self._passed_over.update(self._waiting)
         else:
@@ -177,11 +198,15 @@ class Dispatcher:
         """Whether every node but these is off or has asked in vain, and nothing will change."""
         left = (node for node in self.nodes.values() if node.name not in gone)
         return self._is_idle and all(
-            node.stack.state in ("draining", "off") or (node in self._passed_over and node.room)
+            node.stack.state in ("draining", "off")
+            or node.is_capped
+            or (node in self._passed_over and node.room)
             for node in left
         )
 
     def close(self) -> None:
+        if self._cap:
+            self._cap.close()
         for timer in self._alarm, *(stack.wakes for stack in self.stacks), *self._rationed.values():
             if timer:
                 timer.cancel()
@@ -190,6 +215,10 @@ class Dispatcher:
         """A restarted server does not know which were off, so all come on."""
         for stack in self.stacks:
             self._enter(stack, "on")
+
+    def _rerank(self, node: NodeRecord) -> None:
+        self._waiting.update(node)
+        self._changed[node] = None
 
     def _actions(self, changes: Changes) -> Iterator[object]:
         try:
@@ -202,7 +231,9 @@ class Dispatcher:
 
     def _enrol(self, node: Node, stack: PowerStack) -> NodeRecord:
         host = HostInfo(node.name, node.cores, node.slots, node.speed, node.memory, address=None)
-        stack.nodes.append(NodeRecord(host, stack, self._experiment.random("rank", node.name)))
+        random, power = self._experiment.random("rank", node.name), self._experiment.power
+        curve = power.curve_for() if node.name == SERVER else self._experiment.curve_of(node)
+        stack.nodes.append(NodeRecord(host, stack, random, curve))
         return stack.nodes[-1]
 
     def _assign(self, unit: WorkUnit, node: NodeRecord) -> Replica:

@@ -10,8 +10,11 @@ from sortedcontainers import SortedDict
 
 from testbed.boinc.messages import HostInfo, WorkReply, WorkRequest
 from testbed.boinc.server.workunit import Replica, WorkUnit
+from testbed.experiment.curves import Curve
 from testbed.experiment.topology import SERVER
 from testbed.scheduling.policy import HOUSEKEEPING, Unit
+
+Rank = tuple[tuple[float, ...], int, float, str]
 
 
 @dataclass(slots=True, eq=False)
@@ -27,14 +30,18 @@ class NodeRecord:
     host: HostInfo
     stack: PowerStack
     random: Random
+    curve: Curve
     wanted: int = 0
     allowance: int | None = None  # what is left of its daily quota, while it is held to that
     tasks: dict[str, Replica] = field(default_factory=dict)  # sent and not yet reported
     put_off: int = 0  # tasks that it gets again once their inputs are recomputed
+    given_up: int = 0  # tasks that it may still run, though the server no longer waits for them
+    is_capped: bool = False  # one more task would break the power cap
+    price: tuple[float, ...] = ()  # under a cap, the waiting nodes come in this order
     is_away: bool = False  # it hung up, and has not called again
     jobs: tuple[int, ...] = ()  # those of which it has tasks or outputs
     open_request: tuple[WorkRequest, Future[WorkReply]] | None = None
-    rank: tuple[int, float, str] | None = None  # its place among the waiting
+    rank: Rank | None = None  # its place among the waiting
 
     @property
     def name(self) -> str:
@@ -51,7 +58,16 @@ class NodeRecord:
     @property
     def room(self) -> int:
         wanted = self.wanted if self.allowance is None else min(self.wanted, self.allowance)
-        return wanted if self.stack.state == "on" else 0
+        return wanted if self.stack.state == "on" and not self.is_capped else 0
+
+    @property
+    def may_be_running(self) -> int:
+        return min(self.slots, len(self.tasks) + self.given_up)
+
+    @property
+    def watts(self) -> float:
+        is_off = self.stack.state == "off"
+        return 0.0 if is_off else self.curve.watts(self.may_be_running / self.host.cores)
 
     @property
     def is_waiting(self) -> bool:
@@ -75,7 +91,7 @@ class WaitingRoom:
     """Volunteers with an open request and room for a task, kept in order so nothing scans them."""
 
     def __init__(self) -> None:
-        self._by_rank: SortedDict[tuple[int, float, str], NodeRecord] = SortedDict()
+        self._by_rank: SortedDict[Rank, NodeRecord] = SortedDict()
 
     def __iter__(self) -> Iterator[NodeRecord]:
         """They may be given tasks while this is read. One that still has room comes again."""
@@ -90,5 +106,5 @@ class WaitingRoom:
             del self._by_rank[node.rank]
             node.rank = None
         if node.open_request and node.room > 0:
-            node.rank = -node.room, node.random.random(), node.name
+            node.rank = node.price, -node.room, node.random.random(), node.name
             self._by_rank[node.rank] = node

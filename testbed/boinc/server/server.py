@@ -54,6 +54,9 @@ class Server:
             if replica.state in OUTSTANDING:
                 self._node(replica).tasks[replica.name] = replica
                 self._follow(replica)
+        if experiment.power.cap:
+            for node in self._dispatcher.nodes.values():
+                self._dispatcher.changed(node)
         if ledger.jobs:
             self._stalls.progress()
             if experiment.scheduler.scaling or is_file(experiment.scheduler.name):
@@ -130,6 +133,7 @@ class Server:
             if name in node.tasks:
                 self._ledger.seed(node.tasks[name])
         undelivered = node.tasks.keys() - request.holding
+        node.given_up = len(set(request.holding) - node.tasks.keys())
         for name in undelivered:
             self._stalls.restarted(node.tasks[name])
         capacity = node.slots + self._experiment.boinc.buffer - len(request.holding)
@@ -198,7 +202,7 @@ class Server:
             self._timers[node] = self._loop.call_later(_AWAY_SECONDS, self._went_away, node)
 
     def _went_away(self, node: NodeRecord) -> None:
-        node.wanted, node.jobs, node.is_away = 0, (), True
+        node.wanted, node.jobs, node.given_up, node.is_away = 0, (), 0, True
         self._dispatcher.changed(node)
         self._schedule()
 
@@ -290,6 +294,8 @@ class Server:
             if replica.unit.decided:
                 self._ledger.accept(replica, Report(replica.name, aborted=True))
             elif self._ledger.catalogue.has_holders(replica.unit):
+                if node.is_capped:
+                    continue
                 self._ledger.renew(replica, self._now())
                 node.tasks[replica.name], node.wanted = replica, max(0, node.wanted - 1)
                 resumed.append(replica)
@@ -331,6 +337,7 @@ class Server:
                 watch()
             else:
                 self._accept(node := self._node(replica), Report(replica.name, aborted=True))
+                node.given_up += not node.is_away
                 self._dispatcher.changed(node)
             self._schedule()
 

@@ -74,7 +74,8 @@ class StallWatch:
         )
 
     def _why_unsent(self, quiet: float) -> tuple[str, str] | None:
-        if self._dispatcher.is_holding and quiet < self._experiment.boinc.deadline:
+        is_expected = self._experiment.scheduler.name == "carbon"
+        if self._dispatcher.is_holding and (is_expected or quiet < self._experiment.boinc.deadline):
             return None
         unit = next(self._dispatcher.pending())
         if any(node.can_take(unit) for node in self._dispatcher.waiting()):
