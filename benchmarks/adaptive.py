@@ -30,11 +30,14 @@ def cases(speeds):
     def nodes(*groups):
         return [f"topology={json.dumps({'server': SERVER, 'nodes': groups})}"]
 
-    lhc = USUAL | {"speed": {"sample": str(speeds.resolve()), "scale": 1 / MEDIAN_GFLOPS}}
+    sample = {"sample": str(speeds.resolve())}
+    lhc = USUAL | {"speed": sample | {"scale": 1 / MEDIAN_GFLOPS}}
+    unscaled = USUAL | {"speed": sample, "availability": COMBOS}
     volunteers = nodes(lhc | {"availability": COMBOS})
     return {
         "LHC@home's speeds, ComBoS's availability": volunteers,
         "The same, with a deadline of 10 min": [*volunteers, "boinc.deadline=10min"],
+        "As the first, with speed 1 for 1 GFLOPS": nodes(unscaled),
         "LHC@home's speeds, always online": nodes(lhc),
         "45 usual and 5 slow, always online": nodes(USUAL | {"count": 45}, SLOW),
         "Identical, always online": nodes(USUAL),
