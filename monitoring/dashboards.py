@@ -225,6 +225,7 @@ def power_panels():
             {
                 "in all": per_second(energy["in all"], "metered_seconds_total"),
                 "peak": of("peak_watts"),
+                "cap": of("power_cap_watts"),
             },
         ),
         graph(

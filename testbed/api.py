@@ -8,7 +8,8 @@ from typing import Any
 
 from testbed import runner
 from testbed.errors import BadInput, CannotEmulate, suggest
-from testbed.events import EVENTS, read_events
+from testbed.event_log import read_events
+from testbed.events import EVENTS
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
 from testbed.experiment.workload import Job, job_name, job_settings

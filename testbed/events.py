@@ -1,20 +1,17 @@
-"""Everything that can happen in a run, and `events.jsonl`, which stores it.
+"""Everything that can happen in a run.
 
 An event is stored as one JSON object on a line: its `time`, its name as `event`, and its fields.
 A field that is a part of the name, as `stage` is of `map_started`, is not stored again. See
 docs/run-folder.md.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import JsonValue
-from pydantic_core import from_json, to_json  # several times as fast as the standard library
-
-from testbed.storage import LOG_BUFFER_BYTES, replacing, writing
+from pydantic_core import from_json  # several times as fast as the standard library
 
 STAGE_KINDS = ("setup", "map", "reduce", "cleanup")
 
@@ -385,37 +382,3 @@ def parse_event(line: bytes | str) -> Event:
     fields = from_json(line)
     kind, in_name = _BY_NAME[fields.pop("event")]
     return kind.from_fields(fields | in_name)
-
-
-class EventLog:
-    """Appends events. Unbuffered, each is one write, so many processes can share the file."""
-
-    def __init__(self, path: Path, now: Callable[[], float], buffered: bool = False) -> None:
-        self._file = path.open("ab", buffering=LOG_BUFFER_BYTES if buffered else -1)
-        self._now, self._buffered = now, buffered
-
-    def record(self, event: Event) -> None:
-        event.time = round(self._now(), 6)
-        self._file.write(to_json(event.as_stored()) + b"\n")
-        if not self._buffered:
-            self.flush()
-
-    def flush(self) -> None:
-        with writing(self._file.name):
-            self._file.flush()
-
-    def close(self) -> None:
-        with writing(self._file.name):
-            self._file.close()
-
-
-def read_events(path: Path) -> Iterator[Event]:
-    with path.open("rb") as lines:
-        yield from map(parse_event, lines)
-
-
-def sort_events(path: Path) -> None:
-    """Put a log in time order: processes that share it can append a moment out of turn."""
-    lines = sorted(path.read_bytes().splitlines(True), key=lambda line: from_json(line)["time"])
-    with replacing(path) as ordered:
-        ordered.write_bytes(b"".join(lines))

@@ -13,6 +13,7 @@ from testbed.results.folder import RunFolder
 
 TESTBED = [sys.executable, "-m", "testbed"]
 REPOSITORY = Path(__file__).parent.parent
+GRID = str(REPOSITORY / "experiments" / "data" / "grid.csv")
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from random import Random
 
-from helpers import settings
+from helpers import GRID, settings
 
 from testbed.events import TRIGGERS, has_node
 from testbed.experiment.faults import KINDS
@@ -93,6 +93,13 @@ def add_volunteer_settings(random, boinc, faults, workload):
             job["model"] = job["model"] | {"checkpoint": "100ms"}
 
 
+def random_power(random, nodes):
+    power = {"stack_size": random.randint(2, 4), "carbon": {"file": GRID, "start": "19h"}}
+    power["converters"] = random.choice(["virtual-bus", "neighbours"])
+    a_few_tasks = {"cap": f"{33.6 * nodes + random.uniform(110, 200):.0f}W"}
+    return power | (a_few_tasks if random.random() < 0.25 else {})
+
+
 def random_job(random, real):
     shape = {"maps": random.randint(1, 6), "reduces": random.randint(0, 3)}
     job = (REAL if real else MODELLED) | shape | {"memory": random.choice(["64MB", "200MB"])}
@@ -140,10 +147,11 @@ def random_experiment(seed, real):
         scheduler["scaling"] = {"window": "8s", "wake_up": random.choice(["0s", "2s"])}
     workload = random_workload(random, real)
     add_volunteer_settings(own, boinc, faults, workload)
+    scheduler |= {"slack": "3s"} if scheduler["name"] == "carbon" else {}
     return settings(
         groups,
         workload=workload,
-        power={"stack_size": random.randint(2, 4)},
+        power=random_power(random, sum(group["count"] for group in groups)),
         **{"seed": seed, "timeout": "15min", "boinc": boinc},
         **{"scheduler": scheduler, "faults": faults},
     )

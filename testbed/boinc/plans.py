@@ -84,6 +84,7 @@ class JobPlan:
     stages: tuple[Stage, ...]  # each begins when the one before it is validated
     memory: int
     startup: float = 0.0  # of a modelled map: the seconds that each piece of it pays again
+    startup_share: float = 0.0  # of the time of any kind of map, if it is known
     until: Until | None = None  # with it, any round may be the last
 
     @cached_property

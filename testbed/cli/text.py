@@ -61,7 +61,7 @@ def power_rows(
 ) -> list[tuple[str, str]]:
     rows = [
         ("energy", f"{power['total_energy_joules']:,.0f} J in all ({source})"),
-        *_account_rows(power),
+        *_account_rows(power, model.cap),
     ]
     if power["stacks"]:
         stacks = f"{count(power['stacks'], 'stack')} of {model.stack_size}"
@@ -85,7 +85,7 @@ def power_rows(
     return rows
 
 
-def _account_rows(power: PowerFigures) -> Iterator[tuple[str, str]]:
+def _account_rows(power: PowerFigures, cap: float | None) -> Iterator[tuple[str, str]]:
     if "peak_watts" not in power:
         return
     jobs = power["job_energy_joules"]
@@ -94,9 +94,10 @@ def _account_rows(power: PowerFigures) -> Iterator[tuple[str, str]]:
     else:
         theirs = f"{'the job' if len(jobs) == 1 else count(len(jobs), 'job')} {joules(sum(jobs))}"
     yield "of which", f"idle {joules(power['idle_energy_joules'])}, {theirs}"
-    yield "peak", f"{power['peak_watts']:,.1f} W"
+    yield "peak", f"{power['peak_watts']:,.1f} W" + (f", with a cap of {cap:,g} W" if cap else "")
     if (emitted := power["carbon_grams"]) is not None:
-        yield "carbon", f"{grams(emitted)} of CO₂ (modelled)"
+        above = grams(emitted - (power["idle_carbon_grams"] or 0))
+        yield "carbon", f"{grams(emitted)} of CO₂ (modelled), of which {above} above idle"
     elif power["carbon_note"]:
         yield "carbon", f"no figure: {power['carbon_note']}"
     yield from (("curve", curve_in_words(curve)) for curve in power["curves"])

@@ -22,7 +22,8 @@ from testbed.boinc.world import Saved
 from testbed.cluster import Behaviour
 from testbed.emulation.ray.actors import DISK, EVENTS, LOG, OVERRUNS, NodeContext
 from testbed.emulation.ray.workers import slot_files
-from testbed.events import Event, EventLog, ResultCorrupted
+from testbed.event_log import EventLog
+from testbed.events import Event, ResultCorrupted
 from testbed.mapreduce import cpuload, pacing
 from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of

@@ -10,6 +10,7 @@ from testbed.experiment.carbon import Carbon
 from testbed.experiment.curves import Curve, GroupPower, Points, curve_through
 from testbed.experiment.units import (
     DURATION,
+    POWER,
     SHARE,
     VOLTAGE,
     Duration,
@@ -40,6 +41,8 @@ class Power(Section):
     """How long a stack takes to come on when your own policy switches it."""
     carbon: Carbon | None = later_key(None)
     """The grid's carbon intensity: a file, alone or with options."""
+    cap: Annotated[float, POWER, within(POWER, "1W", "1000MW")] | None = later_key(None)
+    """No task is started that could take the nodes, with their stacks' loss, past this power."""
 
     def curve_for(self, group: GroupPower | None = None) -> Curve:
         group = group or GroupPower()

@@ -152,6 +152,8 @@ def _energy(watch: Watch) -> Iterator[Family]:
     ):
         yield _total(f"{name}_joules", help, watch.joules[name])
     yield Family("peak_watts", "The greatest modelled power so far.", "", {(): watch.peak_watts})
+    cap = watch.run.experiment.power.cap
+    yield Family("power_cap_watts", "The power cap, if there is one.", "", {(): cap} if cap else {})
     yield Family(
         "carbon_grams_total",
         "Modelled CO2 of the total energy, while the carbon file covers the run.",

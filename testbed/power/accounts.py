@@ -16,7 +16,7 @@ _NOTHING = 1e-12  # of seconds or amperes
 
 
 class Reading(NamedTuple):
-    """Of a stack, or of a node that is in none. A row is a node, and a column lies between edges."""
+    """Of a stack, or a node that is in none. A row is a node, and a column lies between edges."""
 
     nodes: Sequence[str]
     edges: Array
@@ -97,7 +97,8 @@ def share_out(
                 cuts.searchsorted(spans),
             )
             begun, ended = (np.bincount(each, minlength=len(cuts)) for each in places.T)
-            seconds = np.bincount(window, np.cumsum(begun - ended)[:-1] * np.diff(cuts))
+            computed = np.cumsum(begun - ended)[:-1] * np.diff(cuts)
+            seconds = np.bincount(window, computed).astype(float)
             so_far = np.append(0, np.cumsum(_ratio(own, seconds)[window] * np.diff(cuts)))
             for task, (before, after) in zip(tasks, so_far[places].tolist(), strict=True):
                 by_job[task.job] += after - before

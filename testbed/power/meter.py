@@ -47,6 +47,7 @@ class PowerFigures(TypedDict):
     idle_energy_joules: NotRequired[float]
     job_energy_joules: NotRequired[list[float]]  # by the job's number
     carbon_grams: NotRequired[float | None]
+    idle_carbon_grams: NotRequired[float | None]
     carbon_note: NotRequired[str | None]  # why a run with a carbon file has no figure
     curves: NotRequired[list[CurveSource]]  # those from files
 

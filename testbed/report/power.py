@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from testbed.experiment.carbon import Intensity
-from testbed.report.page import COLOURS, GREY, Chart, new_figure
+from testbed.report.page import COLOURS, GREY, RED, Chart, new_figure
 from testbed.report.stored import PowerCurves, StoredRun
 from testbed.report.timeline import mark_faults
 from testbed.results.power import curve_in_words
@@ -31,9 +31,11 @@ def total_power(run: StoredRun, curves: PowerCurves) -> Chart:
         below = above
     if peak := figures.get("peak_watts"):
         top.axhline(peak, color="black", linestyle=":", linewidth=1, label=f"peak: {watts(peak)}")
+    if cap := run.experiment.power.cap:
+        top.axhline(cap, color=RED, linestyle="--", linewidth=1, label=f"cap: {watts(cap)}")
     figure.legend(handles=[*top.patches, *top.lines], loc="outside upper center", ncols=4)
     top.set(title="Modelled power of all nodes", ylabel="W")
-    top.set_ylim(0, 1.1 * (peak or below.max()) or 1)
+    top.set_ylim(0, 1.1 * max(peak or below.max(), cap or 0) or 1)
     caption = "Each group's power lies on top of the last."
     if edges[1] - edges[0] > 1.5 * (window := figures["window_seconds"]):
         caption += f" The areas are means, and the peak is that of one {window:g} s window."

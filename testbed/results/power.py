@@ -31,6 +31,11 @@ def run_power(experiment: Experiment, tally: Tally, meter: PowerMeter, noisy: bo
     figures["idle_energy_joules"] = accounts.idle_joules(meter.readings, model) + unclaimed
     figures["job_energy_joules"] = [by_job[n] for n in range(max(tally.jobs, default=-1) + 1)]
     figures["carbon_grams"], figures["carbon_note"] = grams, note
+    figures["idle_carbon_grams"] = None
+    if model.carbon:
+        idle = [each._replace(currents=each.idle_currents) for each in meter.readings]
+        series = accounts.total_series(idle, model, tally.began or 0)
+        figures["idle_carbon_grams"] = accounts.carbon_grams(series, model.carbon.intensity)
     figures["curves"] = list(curve_sources(experiment))
     return figures
 

@@ -76,6 +76,10 @@ class NodeView(Protocol):
     @property
     def stack(self) -> "Stack": ...
     @property
+    def position(self) -> int:
+        """Its index in `stack.nodes`."""
+
+    @property
     def tasks(self) -> Mapping[str, ReplicaView]:
         """Those that it was given and has not reported."""
 
@@ -151,11 +155,16 @@ class View(Protocol):
         """The replicas that were found valid or invalid since the policy last decided."""
 
     @property
+    def converters(self) -> Literal["virtual-bus", "neighbours"]: ...
+    @property
     def cap(self) -> float | None:
         """In watts. The server enforces it: a node has no room if a task would not fit."""
 
+    def startup_share(self, job: int) -> float:
+        """The share of a map's time that each of its pieces pays again. 0 if it is not known."""
+
     def submitted(self, job: int) -> float:
-        """When the job was."""
+        """When the job was submitted."""
 
     def forecast(self, start: float, end: float) -> Sequence[CarbonStep]:
         """The grid's intensity between these times, as far as the experiment's file gives it."""

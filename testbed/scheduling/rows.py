@@ -60,8 +60,11 @@ def _full_row(view: View, nodes: list[NodeView]) -> list[Assign]:
 class OpenStacks:
     """The stacks that have a free slot, kept in order of rank so that no event scans them all."""
 
-    def __init__(self, rank: Callable[[Stack], Rank]) -> None:
-        self._rank = rank
+    def __init__(
+        self, rank: Callable[[Stack], Rank], choices: Callable[[Stack], list[NodeView]] = free_nodes
+    ) -> None:
+        """`choices` gives a stack's free nodes, in the order in which they get single tasks."""
+        self._rank, self._choices = rank, choices
         self._by_key: SortedDict[tuple[Rank, str], Stack] = SortedDict()
         self._keys: dict[Stack, tuple[Rank, str]] = {}
 
@@ -82,7 +85,7 @@ class OpenStacks:
         def taker(unit: Unit) -> NodeView | None:
             stacks = self if stages is None or unit.stage in stages else ()
             return next(
-                (n for stack in stacks for n in free_nodes(stack) if n.can_take(unit)), None
+                (n for stack in stacks for n in self._choices(stack) if n.can_take(unit)), None
             )
 
         for unit in view.pending(taker) if self._keys else ():

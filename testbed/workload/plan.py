@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
+from statistics import fmean
 
 from testbed import bundled
 from testbed.boinc.disk import Disk
@@ -73,6 +74,12 @@ def _require_output_to_falsify(experiment: Experiment, plans: list[JobPlan]) -> 
         raise BadInput(f"no task writes a file, so there is nothing to corrupt. {fix}")
 
 
+def _startup_share(job: Job, maps: Stage) -> float:
+    cost, source = cost_of(job)
+    size = fmean(work.input.size if work.input else 0 for work in maps.works)
+    return 0.0 if source == "guessed" or not cost.start else cost.start / cost.seconds("map", size)
+
+
 class _Stager:
     def __init__(
         self, experiment: Experiment, stream: list[Arrival], disk: Disk, emulated: bool
@@ -91,9 +98,11 @@ class _Stager:
         settings, startup = arrival.settings, 0.0
         if isinstance(settings, Job) and settings.is_real:
             stages = self._real(arrival, settings)
+            share = _startup_share(settings, stages[0])
         else:
             times, paced = TaskTimes(settings), self._is_paced(settings)
             splits, startup = self._filler(arrival, times.model.input), times.startup
+            share = min(1.0, startup / times.seconds("map"))
             stages = list(
                 modelled_stages(
                     arrival,
@@ -107,7 +116,7 @@ class _Stager:
             self.staged.paced.add(arrival.id)
         until = settings.until if isinstance(settings, Job) else None
         self.staged.plans.append(
-            JobPlan(arrival.id, arrival.at, tuple(stages), settings.memory, startup, until)
+            JobPlan(arrival.id, arrival.at, tuple(stages), settings.memory, startup, share, until)
         )
 
     def _is_paced(self, settings: Job | Trace) -> bool:

@@ -6,10 +6,11 @@ import threading
 from itertools import pairwise
 
 import pytest
-from helpers import REPOSITORY, experiment, simulate
+from helpers import GRID, REPOSITORY, experiment, simulate
 from monitored import MONITORING, ODD_NAME, get, require
 
-from testbed.events import EventLog, MachineStrained, NodeLost, Uploaded, sort_events
+from testbed.event_log import EventLog, sort_events
+from testbed.events import MachineStrained, NodeLost, Uploaded
 from testbed.monitoring.endpoint import as_text
 from testbed.monitoring.exporter import exporting
 from testbed.monitoring.metrics import LABELLED_CLIENTS, families
@@ -66,6 +67,7 @@ def test_promtool_accepts_the_output_and_the_manual_lists_every_metric(tmp_path)
     require("promtool")
     nodes = [{"name": ODD_NAME, "count": 4, "up": "1Mbit/s"}]
     settings = {"name": ODD_NAME, "faults": [{"kind": "slow", "node": ODD_NAME}]}
+    settings["power"] = {"cap": "1kW", "carbon": GRID}
     folder = RunFolder(simulate(tmp_path, nodes, **settings).folder)
     (watch := Watch(experiment(nodes, **settings), folder, "simulated", jobs=1)).read("running")
     text = as_text(list(families(watch, "a-run")))

@@ -6,6 +6,9 @@ from math import log
 import pytest
 from helpers import simulate
 
+from testbed.results.folder import RunFolder
+from testbed.results.stored import power_of_run
+
 FLAT = {"spread": "0%"}
 
 
@@ -74,6 +77,32 @@ def test_balanced_cuts_the_last_blocks_and_each_piece_pays_its_start(tmp_path, m
     result = listed(tmp_path, "balanced", (0, maps))
     assert starts(result) == {0: 4}
     assert result.summary["turnaround_seconds"] == pytest.approx(seconds, abs=0.1)
+
+
+@pytest.mark.parametrize(("startup", "pieces"), [("10s", 4), ("20s", 1)])
+def test_balanced_does_not_cut_pieces_that_would_be_mostly_start_up(tmp_path, startup, pieces):
+    result = listed(tmp_path, "balanced", (0, 1), model=FLAT | {"startup": startup})
+    assert starts(result) == {0: pieces}
+
+
+def test_between_neighbours_balanced_spaces_out_tasks_that_it_cannot_cut(tmp_path):
+    workload = {"maps": 2, "model": FLAT | {"startup": "60s"}}
+    sections = {"scheduler": "balanced", "workload": workload, "boinc": {"replicas": 1}}
+    result = simulate(tmp_path, rack(), power={"converters": "neighbours"}, **sections)
+    # Two busy nodes at one end would lose 2.4 W.
+    assert result.summary["power"]["stack_loss_watts"] == pytest.approx(1.2, rel=0.01)
+
+
+def test_between_neighbours_balanced_loses_less_than_by_its_rule_for_a_bus(tmp_path):
+    def run(converters):
+        sections = {"workload": {"trace": "greenmap", "load": 0.6}, "scheduler": "balanced"}
+        power = {"stack_size": 8, "converters": converters}
+        result = simulate(tmp_path / converters, rack(16), power=power, **sections)
+        _, figures = power_of_run(RunFolder(result.folder), ["power.converters=neighbours"])
+        return figures["stack_loss_watts"], result.summary["mean_response_seconds"]
+
+    (loss, response), (bus_loss, bus_response) = run("neighbours"), run("virtual-bus")
+    assert loss < 0.8 * bus_loss and response <= bus_response
 
 
 def test_balanced_fills_an_uneven_stack_first(tmp_path):

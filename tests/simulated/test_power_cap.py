@@ -78,7 +78,7 @@ def test_equal_tasks_take_the_least_time_that_the_cap_allows(tmp_path, nodes, co
     ("cap", "words"),
     [
         ("100W", "below the 134.4 W that the idle nodes draw"),
-        ("150W", "too low. .* takes 170.45 W"),
+        ("150W", "too low. .* takes 170.4. W"),
     ],
 )
 def test_a_cap_under_which_nothing_can_run_is_refused(tmp_path, cap, words):

@@ -1,7 +1,7 @@
 """A policy's work follows the number of tasks, even beside a node that can take none of them."""
 
 import pytest
-from helpers import simulate
+from helpers import GRID, simulate
 
 from testbed.boinc.server.nodes import NodeRecord
 from testbed.experiment.scheduler import POLICIES
@@ -22,7 +22,8 @@ def test_ten_times_the_maps_take_at_most_twelve_times_the_looks(
 
     def looks_for(maps):
         looks.clear()
-        sections = {"workload": {"maps": maps, "task_time": "70s"}, "power": {"stack_size": 2}}
+        sections = {"workload": {"maps": maps, "task_time": "70s"}}
+        sections["power"] = {"stack_size": 2, "carbon": GRID}
         simulate(tmp_path / str(maps), CLUSTERS[cluster], scheduler=policy, **sections)
         return len(looks)
 

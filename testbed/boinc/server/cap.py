@@ -14,8 +14,8 @@ from testbed.boinc.server.nodes import NodeRecord
 from testbed.experiment import Experiment
 from testbed.power.ceiling import ROUNDING, Ceiling
 
-# The meter applies a node's curve to its mean use in a window, so a task that has ended counts until
-# that window does. A short run's windows are stretched by up to a half.
+# The meter applies a node's curve to its mean use in a window, so a task that has ended counts
+# until that window does. A short run's windows are stretched by up to a half.
 _COOLING_WINDOWS = 1.5
 
 

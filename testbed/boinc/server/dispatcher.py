@@ -77,7 +77,7 @@ class Dispatcher:
             stack = self.stacks[row] if row < len(self.stacks) else PowerStack(0)
             self.nodes[node.name] = self._enrol(node, stack)
         self._reachable = [self.nodes[node.name] for node in clients if not node.nat]
-        self.cap = experiment.power.cap
+        self.cap, self.converters = experiment.power.cap, experiment.power.converters
         nodes = self.nodes.values()
         self._cap = PowerCap(experiment, nodes, self._rerank, again) if self.cap else None
 
@@ -92,6 +92,9 @@ class Dispatcher:
 
     def can_split(self, units: Sequence[Unit]) -> bool:
         return self._ledger.can_replace(cast(list[WorkUnit], list(units)))
+
+    def startup_share(self, job: int) -> float:
+        return self._ledger.jobs[job].plan.startup_share
 
     def submitted(self, job: int) -> float:
         return self._ledger.jobs[job].submitted
@@ -233,7 +236,7 @@ class Dispatcher:
         host = HostInfo(node.name, node.cores, node.slots, node.speed, node.memory, address=None)
         random, power = self._experiment.random("rank", node.name), self._experiment.power
         curve = power.curve_for() if node.name == SERVER else self._experiment.curve_of(node)
-        stack.nodes.append(NodeRecord(host, stack, random, curve))
+        stack.nodes.append(NodeRecord(host, stack, len(stack.nodes), random, curve))
         return stack.nodes[-1]
 
     def _assign(self, unit: WorkUnit, node: NodeRecord) -> Replica:

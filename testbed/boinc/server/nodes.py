@@ -29,6 +29,7 @@ class PowerStack:
 class NodeRecord:
     host: HostInfo
     stack: PowerStack
+    position: int
     random: Random
     curve: Curve
     wanted: int = 0

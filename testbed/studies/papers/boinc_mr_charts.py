@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from testbed.events import Downloaded, read_events
+from testbed.event_log import read_events
+from testbed.events import Downloaded
 from testbed.experiment.topology import SERVER
 from testbed.report.page import BLUE, GREY, INK, ORANGE, Chart, new_figure
 from testbed.results.tally import Tally

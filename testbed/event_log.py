@@ -1,0 +1,43 @@
+"""`events.jsonl`, which stores a run's events. See docs/run-folder.md."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pydantic_core import from_json, to_json  # several times as fast as the standard library
+
+from testbed.events import Event, parse_event
+from testbed.storage import LOG_BUFFER_BYTES, replacing, writing
+
+
+class EventLog:
+    """Appends events. Unbuffered, each is one write, so many processes can share the file."""
+
+    def __init__(self, path: Path, now: Callable[[], float], buffered: bool = False) -> None:
+        self._file = path.open("ab", buffering=LOG_BUFFER_BYTES if buffered else -1)
+        self._now, self._buffered = now, buffered
+
+    def record(self, event: Event) -> None:
+        event.time = round(self._now(), 6)
+        self._file.write(to_json(event.as_stored()) + b"\n")
+        if not self._buffered:
+            self.flush()
+
+    def flush(self) -> None:
+        with writing(self._file.name):
+            self._file.flush()
+
+    def close(self) -> None:
+        with writing(self._file.name):
+            self._file.close()
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    with path.open("rb") as lines:
+        yield from map(parse_event, lines)
+
+
+def sort_events(path: Path) -> None:
+    """Put a log in time order: processes that share it can append a moment out of turn."""
+    lines = sorted(path.read_bytes().splitlines(True), key=lambda line: from_json(line)["time"])
+    with replacing(path) as ordered:
+        ordered.write_bytes(b"".join(lines))
