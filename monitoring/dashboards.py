@@ -3,7 +3,14 @@
 import json
 from pathlib import Path
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    timeseries,
+)
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as models
@@ -12,7 +19,8 @@ SOURCE = models.DataSourceRef(type_val="prometheus", uid="${source}")
 
 
 def of(metric, *matchers):
-    selector = ", ".join(['run="$run"', *matchers])
+    """Grafana writes several chosen runs as a regular expression."""
+    selector = ", ".join(['run=~"$run"', *matchers])
     return f"testbed_{metric}{{{selector}}}"
 
 
@@ -34,6 +42,7 @@ def panel(builder, title, reading, unit, queries, instant):
     builder.title(title).description(reading).unit(unit).datasource(SOURCE).interval("1s")
     for letter, (legend, expression) in zip("ABCD", queries.items(), strict=False):
         query = prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend)
+        query.interval("1s")  # or $__rate_interval follows the data source, and is 1 min or more
         builder.with_target(query.instant() if instant else query.range())
     return builder
 
@@ -256,6 +265,36 @@ def power_panels():
     ]
 
 
+def compare_panels():
+    def totals(title, reading, unit, series):
+        builder = bargauge.Panel().span(6).height(6).min(0)
+        builder.orientation(styles.VizOrientation.HORIZONTAL)
+        builder.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        return panel(builder, title, reading, unit, {"{{run}}": last(series)}, instant=True)
+
+    energy, served = (
+        of("total_energy_joules_total"),
+        of("downloaded_bytes_total", 'source="server"'),
+    )
+    validated = of("work_units", 'state="validated"')
+    graphs = (
+        ("Work units validated", "Maps and reduces.", "none", f"sum by (run) ({validated})"),
+        ("Files from the server", "So far.", "decbytes", served),
+        ("Power", "Modelled.", "watt", per_second(energy, "metered_seconds_total")),
+        ("Energy so far", "Modelled, with the stacks' loss.", "joule", energy),
+    )
+    return [
+        totals("Length", "Since the first submission.", "s", of("metered_seconds_total")),
+        totals("Energy", "Modelled, as in the summary.", "joule", energy),
+        totals("Peak power", "Modelled, as in the summary.", "watt", of("peak_watts")),
+        totals("Sent by the server", "Whole files, as in the summary.", "decbytes", served),
+        *(
+            graph(title, reading, unit, {"{{run}}": query})
+            for title, reading, unit, query in graphs
+        ),
+    ]
+
+
 def faults():
     """A band while a fault is in force, and a mark for one that came and went between scrapes."""
     fired = of("faults_fired_total")
@@ -277,6 +316,7 @@ def board(name, panels):
         .datasource(SOURCE)
         .query("label_values(testbed_run_info, run)")
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .multi(name == "compare")
         .sort(models.VariableSort.ALPHABETICAL_DESC)  # the newest first
     )
     others = dashboard.DashboardLink("Testbed").type(models.DashboardLinkType.DASHBOARDS)
@@ -285,7 +325,7 @@ def board(name, panels):
         .uid(f"testbed-{name}")
         .tags(["testbed"])
         .time("now-5m", "now")
-        .refresh("2s")
+        .refresh("5s")  # the least that Grafana allows by default
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
         .link(others.tags(["testbed"]).include_vars(True).keep_time(True))
         .with_variable(source)
@@ -298,7 +338,12 @@ def board(name, panels):
 
 
 def dashboards():
-    panels = {"run": run_panels(), "network": network_panels(), "power": power_panels()}
+    panels = {
+        "run": run_panels(),
+        "network": network_panels(),
+        "power": power_panels(),
+        "compare": compare_panels(),
+    }
     return {f"{name}.json": board(name, each) for name, each in panels.items()}
 
 

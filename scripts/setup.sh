@@ -4,8 +4,8 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-# Mininet brings mnexec. Ping is for the tests.
-EMULATION_PACKAGES="mininet net-tools iproute2 iptables procps iputils-ping"
+# Mininet brings mnexec. Nodes have the machine's programs, such as ping and tcpdump.
+EMULATION_PACKAGES="mininet net-tools iproute2 iptables procps iputils-ping tcpdump curl"
 
 sudo=""
 [ "$(id -u)" = 0 ] || sudo=sudo
@@ -29,21 +29,21 @@ apt_install() {
 }
 
 # Debian starts and enables a package's service, and the testbed wants only its program.
-# Arguments: the package, whose service has the same name, and the program.
+# Arguments: the package, the program and the service.
 install_without_service() {
     if installed "$1" || command -v "$2" >/dev/null; then
         return 0
     fi
-    if systemctl cat "$1.service" 2>/dev/null | grep -q '^# /etc/systemd/'; then
-        echo "You have a $1 service of your own, so that package is left out. Put $2 on PATH."
+    if systemctl cat "$3.service" 2>/dev/null | grep -q '^# /etc/systemd/'; then
+        echo "You have a $3 service of your own, so that package is left out. Put $2 on PATH."
         return 0
     fi
     $sudo true || { echo "Without root, $1 is left out."; return 0; }
     # While it is masked, it cannot start even for a moment.
-    $sudo systemctl mask --runtime "$1.service" >/dev/null 2>&1 || true
-    trap "retire_service $1; exit 130" HUP INT TERM
+    $sudo systemctl mask --runtime "$3.service" >/dev/null 2>&1 || true
+    trap "retire_service $3; exit 130" HUP INT TERM
     apt_install "$1" || echo "$1 could not be installed."
-    retire_service "$1"
+    retire_service "$3"
     trap - HUP INT TERM
 }
 
@@ -75,9 +75,11 @@ if command -v apt-get >/dev/null; then
     fi
     find_python >/dev/null || apt_install python3-venv || true
     find_python >/dev/null || apt_install python3.11-venv || true
-    install_without_service prometheus prometheus
+    install_without_service prometheus prometheus prometheus
     if [ "${1:-}" = --tests ]; then
-        install_without_service boinc-client boinc
+        install_without_service boinc-client boinc boinc-client
+        install_without_service etcd-server etcd etcd
+        apt_install etcd-client texlive-latex-base || echo "The tests that need these will not run."
         # Ubuntu has it only as a snap.
         command -v chromium >/dev/null || apt_install chromium ||
             echo "Chromium could not be installed, so the tests that need it will not run."

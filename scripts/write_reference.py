@@ -39,6 +39,7 @@ SECTIONS = {
     "Scaling": ("`scheduler.scaling`", None),
     "Power": ("`power`", None),
     "Carbon": ("`power.carbon`", None),
+    "Service": ("An entry of `services`", None),
     "Fault": ("An entry of `faults`", None),
     "When": ("A fault's `when`", None),
     **{kind.__name__: (f"A `{name}` fault", "Fault") for name, kind in KINDS.items()},

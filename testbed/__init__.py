@@ -1,15 +1,25 @@
 """An emulated cluster for MapReduce, volunteer computing and data-centre power.
 
-`load`, `run` and `Result` are the Python API: see docs/python.md. Every task's process imports this
-package, so they are imported only when used.
+The names below are the Python API: see docs/python.md. Every task's process imports this package,
+so they are imported only when used.
 """
 
 TYPE_CHECKING = False  # even `typing` would slow a task's start
 if TYPE_CHECKING:
-    from testbed.api import BadInput, CannotEmulate, Experiment, Result, load, run
+    from testbed.api import BadInput, CannotEmulate, Experiment, Result, cluster, load, run, sweep
     from testbed.mapreduce.counters import increment_counter
 
-__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "increment_counter", "load", "run"]
+__all__ = [
+    "BadInput",
+    "CannotEmulate",
+    "Experiment",
+    "Result",
+    "cluster",
+    "increment_counter",
+    "load",
+    "run",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> object:

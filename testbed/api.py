@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from testbed import runner
+from testbed.emulation.machine import require_emulation
 from testbed.errors import BadInput, CannotEmulate, suggest
 from testbed.event_log import read_events
 from testbed.events import EVENTS
@@ -18,7 +20,12 @@ from testbed.results.folder import RunFolder
 from testbed.results.stored import load_run, series_of_run
 from testbed.samples import Series, read_series
 
-__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "load", "run"]
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from testbed.lab.handle import ClusterHandle
+
+__all__ = ["BadInput", "CannotEmulate", "Experiment", "Result", "cluster", "load", "run", "sweep"]
 
 Source = str | Path | Mapping[str, Any] | Experiment
 
@@ -83,10 +90,7 @@ class Result:
 
 def load(experiment: Source, settings: Mapping[str, Any] | None = None) -> Experiment:
     """From a file, a bundled name, or what a file would hold. `settings` are as for `--set`."""
-    if isinstance(experiment, Experiment):
-        experiment = experiment.as_written(defaults=False)  # some follow from other keys
-    changes = [f"{key}={as_json(value)}" for key, value in (settings or {}).items()]
-    return load_experiment(experiment, changes)
+    return load_experiment(_as_source(experiment), _changes(settings))
 
 
 def run(
@@ -102,6 +106,52 @@ def run(
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt
     return Result(folder.path)
+
+
+def cluster(
+    experiment: Source, settings: Mapping[str, Any] | None = None, *, out: str | Path | None = None
+) -> "AbstractContextManager[ClusterHandle]":
+    """Starts a cluster and its services with no job, for the length of a `with` block."""
+    require_emulation(loaded := load(experiment, settings))
+    from testbed.lab.handle import started  # which needs Linux
+
+    return started(loaded, Path(out) if out else None)
+
+
+def sweep(
+    experiment: Source,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    repeat: int = 1,
+    simulate: bool = False,
+    out: str | Path,
+) -> "DataFrame":
+    """Runs or resumes a sweep, and gives `results.csv`: a row for each run."""
+    import pandas as pd
+
+    from testbed.studies.execution import Watcher
+    from testbed.studies.folder import began_undilated
+    from testbed.studies.plan import Sweep, as_flag
+    from testbed.studies.sweep import run_sweep
+
+    if repeat < 1:
+        raise BadInput("`repeat` must be 1 or more.")
+    flags = [as_flag(key, values) for key, values in (vary or {}).items()]
+    source, folder = _as_source(experiment), Path(out)
+    planned = Sweep(source, _changes(settings), flags, repeat, simulate, began_undilated(folder))
+    run_sweep(planned, folder, None, Watcher())
+    return pd.read_csv(folder / "results.csv")
+
+
+def _as_source(experiment: Source) -> str | Mapping[str, Any]:
+    if isinstance(experiment, Experiment):
+        return experiment.as_written(defaults=False)  # some follow from other keys
+    return experiment if isinstance(experiment, Mapping) else str(experiment)
+
+
+def _changes(settings: Mapping[str, Any] | None) -> list[str]:
+    return [f"{key}={as_json(value)}" for key, value in (settings or {}).items()]
 
 
 def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:

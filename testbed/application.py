@@ -38,13 +38,14 @@ async def run_application(
     await injector.prepare()
     await application.start()
     async with asyncio.TaskGroup() as group:
-        faults = await injector.begin(group)
+        await injector.begin(group)
         endings = [application.run(), _stop_when_stuck(application, injector, record)]
         if timeout:
             endings.append(_stop_after(timeout, record))
         tasks = [group.create_task(ending) for ending in endings]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in (*faults, *tasks):
+        injector.stop()
+        for task in tasks:
             task.cancel()
     await application.stop()
 

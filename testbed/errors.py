@@ -17,7 +17,7 @@ class CannotEmulate(Exception):
 
 
 class JobCrashed(Exception):
-    """The user's job failed outside a run."""
+    """The user's job failed outside a run, or a service failed to start."""
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -117,7 +117,35 @@ class RunWarning(Event, name="warning"):
     cause: str
 
 
+class ClusterReady(Event, name="cluster_ready"):
+    """In a cluster with no job, time counts from this as it would from the first submission."""
+
+
+@dataclass
+class ServiceEvent(NodeEvent):
+    service: str
+
+
+class ServiceStarted(ServiceEvent, name="service_started"): ...
+
+
+class ServiceReady(ServiceEvent, name="service_ready"): ...
+
+
+@dataclass
+class ServiceExited(ServiceEvent, name="service_exited"):
+    status: int
+
+
 # Faults
+
+
+@dataclass
+class FaultInjected(Event, name="fault_injected"):
+    """It was added to the experiment's list during the run."""
+
+    fault: int
+    written: dict[str, JsonValue]
 
 
 @dataclass

@@ -6,12 +6,14 @@ Every pytest run of the environment loads this file, so the testbed is imported 
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from testbed.api import Result, Source
+    from testbed.api import Experiment, Result, Source
+    from testbed.lab.handle import ClusterHandle
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,24 +41,15 @@ class Runner:
         """Run a file, a bundled name or a mapping, and fail the test unless it ends as expected."""
         __tracebackhide__ = True
         from testbed import api
-        from testbed.emulation.machine import require_emulation
-        from testbed.errors import CannotEmulate
         from testbed.results.summary import failures
 
         changes = {**(settings or {}), **({} if faults is None else {"faults": faults})}
         loaded = api.load(experiment, changes)
         simulate = not self._emulate if simulate is None else simulate
         if not simulate:
-            try:
-                require_emulation(loaded)
-            except CannotEmulate as reason:
-                (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+            _require_containers(loaded)
         out = self._folders.mktemp("run")
-        command = [
-            "testbed",
-            "run",
-            str(out / "experiment.yaml"),
-        ]
+        command = ["testbed", "run", str(out / "experiment.yaml")]
         if simulate:
             command.append("--simulate")
         # pytest shows what a test printed when it fails, whichever assertion does.
@@ -65,3 +58,23 @@ class Runner:
         if summary["status"] != expect:
             pytest.fail("\n".join([f"The run {summary['status']}.", *failures(summary)]))
         return result
+
+    def cluster(
+        self, experiment: "Source", *, settings: Mapping[str, Any] | None = None
+    ) -> "AbstractContextManager[ClusterHandle]":
+        """As `testbed.cluster`. It always uses containers, and skips the test if there are none."""
+        from testbed import api
+
+        _require_containers(loaded := api.load(experiment, settings))
+        print(f"The record is in {(out := self._folders.mktemp('cluster'))}.")
+        return api.cluster(loaded, out=out)
+
+
+def _require_containers(experiment: "Experiment") -> None:
+    from testbed.emulation.machine import require_emulation
+    from testbed.errors import CannotEmulate
+
+    try:
+        require_emulation(experiment)
+    except CannotEmulate as reason:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))

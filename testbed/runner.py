@@ -53,13 +53,20 @@ def run(
     metrics_port: int | None = None,
     observer: Observer | None = None,
     origin: float | None = None,
+    as_lab: bool = False,
 ) -> tuple[RunFolder, Summary]:
-    """`origin` is the monotonic time from which an emulated run's clock counts."""
+    """`origin` is the monotonic time from which an emulated run's clock counts.
+
+    `as_lab` is for an experiment with no workload, whose cluster lasts until it is taken down.
+    """
     observer, origin = observer or Observer(), origin or time.monotonic()
     if out:
         require_unused(out)
     with ExitStack() as stack:
-        world = _simulated(experiment) if simulate else _emulated(experiment, origin, observer)
+        if as_lab:
+            world = _lab(experiment, origin)
+        else:
+            world = _simulated(experiment) if simulate else _emulated(experiment, origin, observer)
         staged, server_disk, circumstances, begin = stack.enter_context(world)
         exporter = stack.enter_context(exporting(metrics_port if simulate else metrics_port or 0))
         folder = RunFolder.create(experiment, out)
@@ -127,6 +134,19 @@ def _emulated(experiment: Experiment, origin: float, observer: Observer) -> Iter
         begin = partial(world.run, pace, partial(emulated_boinc, staged.config))
         circumstances = Circumstances("emulated", dilation=pace.dilation, origin=origin)
         yield _Prepared(staged, world.server_disk, circumstances, begin)
+
+
+@contextmanager
+def _lab(experiment: Experiment, origin: float) -> Iterator[_Prepared]:
+    require_emulation(experiment)
+    from testbed.emulation.fidelity.dilation import pace_without_jobs
+    from testbed.emulation.launcher import emulation
+
+    require_memory(memory_needed(experiment, staged := Staged()))
+    with emulation(experiment, origin) as world:
+        pace = pace_without_jobs(experiment)
+        circumstances = Circumstances("emulated", dilation=pace.dilation, origin=origin)
+        yield _Prepared(staged, world.server_disk, circumstances, partial(world.run, pace, None))
 
 
 def _stopped(folder: RunFolder, cause: str) -> RunState:

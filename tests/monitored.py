@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
+import psutil
 import pytest
 from helpers import REPOSITORY, TESTBED
 
@@ -41,6 +42,13 @@ def until(probe):
         assert time.monotonic() < give_up, "it never happened"
         time.sleep(0.1)
     return found
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def dashboards():
@@ -75,7 +83,7 @@ class Monitor:
 
     def drawn(self, target, run):
         expression = target["expr"]
-        variables = {"$run": run, "$__rate_interval": "4s", "$__interval": "1s", "$__range": "300s"}
+        variables = {"$run": run, "$__rate_interval": "4s", "$__interval": "1s", "$__range": "600s"}
         for name, value in variables.items():
             expression = expression.replace(name, value)
         return (self.query if target.get("instant") else self.history)(expression)
@@ -94,10 +102,11 @@ class Monitor:
 
 
 @contextmanager
-def monitor(state, prefix=()):
+def monitor(state, prefix=(), stored=()):
     require("prometheus")
     port = free_port()
     command = [*prefix, *TESTBED, "monitor", f"--port={port}", f"--grafana-port={free_port()}"]
+    command += stored
     environment = os.environ | {"XDG_STATE_HOME": str(state)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:

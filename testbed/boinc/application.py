@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from testbed.application import Application
 from testbed.boinc.plans import JobPlan
-from testbed.cluster import Cluster
+from testbed.clusters import Cluster
 from testbed.experiment.topology import SERVER
 
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from testbed.cli import experiments, machine, results, run, studies
+from testbed.cli import experiments, lab, machine, results, run, studies
 
 app = typer.Typer(
     help="An emulated cluster for MapReduce, volunteer computing and data-centre power.",
@@ -20,6 +20,11 @@ app.command()(studies.sweep)
 app.command()(results.report)
 app.command()(studies.reproduce)
 app.command()(results.power)
+app.command()(lab.up)
+app.command()(lab.ps)
+app.command("exec")(lab.execute)
+app.command()(lab.inject)
+app.command()(lab.down)
 app.command()(machine.monitor)
 app.command()(machine.doctor)
 app.command()(machine.clean)

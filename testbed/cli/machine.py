@@ -1,5 +1,6 @@
 """The commands that look after the machine and watch its runs."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -37,6 +38,9 @@ def clean() -> None:
 
 
 def monitor(
+    runs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[RUN...]", help="Stored runs to load as well.")
+    ] = None,
     port: Annotated[
         int, typer.Option(min=1, max=65535, metavar="N", help="Prometheus's port on loopback.")
     ] = 9090,
@@ -48,4 +52,4 @@ def monitor(
     with exit_statuses():
         from testbed.monitoring import monitor
 
-        monitor.monitor(port, grafana_port, lambda line: print(line, flush=True))
+        monitor.monitor(port, grafana_port, runs or (), lambda line: print(line, flush=True))

@@ -1,9 +1,8 @@
 """The commands that read stored results."""
 
 import json
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,13 +13,8 @@ from testbed.cli.shared import (
 from testbed.errors import BadInput
 
 
-class FigureFormat(StrEnum):
-    SVG = "svg"
-    PDF = "pdf"
-
-
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or a sweep.")],
     out: Annotated[
         Path | None,
         typer.Option(
@@ -28,16 +22,44 @@ def report(
         ),
     ] = None,
     figures: Annotated[
-        FigureFormat | None,
-        typer.Option(case_sensitive=False, help="Also save each figure, beside the page."),
+        Literal["pdf", "svg", "png"] | None,
+        typer.Option(case_sensitive=False, help="Save each figure, at a column's width."),
+    ] = None,
+    tables: Annotated[
+        Literal["latex"] | None, typer.Option(case_sensitive=False, help="Save the key figures.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option("--figure", metavar="NAME", help="Save only this one, like power.peak_watts."),
+    ] = None,
+    axis: Annotated[
+        str | None,
+        typer.Option("--x", metavar="KEY", help="A sweep's key for the horizontal axis."),
     ] = None,
 ) -> None:
-    """Draw the page of one run, or compare several."""
+    """Draw the page of one run or several, and save figures and tables for a paper."""
     with exit_statuses():
         from testbed.report import figures_folder, write_report
 
-        print(page := write_report(*runs, out=out, figures=figures.value if figures else None))
-        if figures:
+        if (only or axis) and not (figures or tables):
+            raise BadInput("--figure and --x choose what is saved. Add --figures or --tables.")
+        if any((run / "sweep.json").exists() for run in runs):
+            if len(runs) > 1 or out or not (figures or tables):
+                raise BadInput(
+                    "a sweep writes its own page. To save its figures or its table, give it alone "
+                    "with --figures or --tables, and without --out."
+                )
+            from testbed.studies.stored import StoredSweep
+
+            sweep = StoredSweep(runs[0])
+            for doubt in sweep.doubts():
+                typer.echo(f"Warning: {doubt}", err=True)
+            print(sweep.save(figures, bool(tables), only or (), axis))
+            return
+        if axis:
+            raise BadInput("--x is for a sweep. A run's figures have time on that axis.")
+        print(page := write_report(*runs, out=out, figures=figures, tables=tables, only=only or ()))
+        if figures or tables:
             print(figures_folder(page))
 
 

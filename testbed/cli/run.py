@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -16,6 +16,10 @@ from testbed.cli.shared import (
 )
 from testbed.errors import CannotEmulate
 from testbed.storage import DiskFull
+
+if TYPE_CHECKING:
+    from testbed.experiment import Experiment
+    from testbed.results.summary import Summary
 
 
 def run(
@@ -34,7 +38,6 @@ def run(
     with exit_statuses():
         from testbed import runner
         from testbed.cli.progress import Progress
-        from testbed.cli.text import summary_text
         from testbed.experiment import load_experiment
 
         loaded = load_experiment(experiment, overrides or ())
@@ -52,12 +55,18 @@ def run(
             if refusal.folder and not no_report:
                 _draw(refusal.folder)
             raise
-        for error in summary["errors"]:
-            print(error, file=sys.stderr)
-        print(summary_text(loaded, summary, folder.path), flush=True)
-        if not no_report:
-            _draw(folder.path)
-        raise typer.Exit(EXIT_STATUS[summary["status"]])
+        conclude(loaded, summary, folder.path, draw=not no_report)
+
+
+def conclude(experiment: "Experiment", summary: "Summary", folder: Path, draw: bool) -> NoReturn:
+    from testbed.cli.text import summary_text
+
+    for error in summary["errors"]:
+        print(error, file=sys.stderr)
+    print(summary_text(experiment, summary, folder), flush=True)
+    if draw:
+        _draw(folder)
+    raise typer.Exit(EXIT_STATUS[summary["status"]])
 
 
 def _draw(folder: Path) -> None:

@@ -19,7 +19,10 @@ from testbed.workload.warnings import warnings_about
 def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
     nodes = len(experiment.topology.clients)
     rows = []
-    if (turnaround := summary["turnaround_seconds"]) is not None:
+    turnaround, has_jobs = summary["turnaround_seconds"], experiment.has_workload
+    if turnaround is not None and not has_jobs:
+        rows.append(("up for", f"{turnaround:.1f} s"))
+    elif turnaround is not None:
         stages = ", ".join(f"{s} {time:.1f} s" for s, time in summary["stage_seconds"].items())
         responses = _response_rows(summary)
         rows.append(("turnaround", f"{turnaround:.1f} s" + ("" if responses else f" ({stages})")))
@@ -32,8 +35,9 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
         if summary["mode"] == "emulated":
             wall = f"{summary['wall_seconds']:.1f} s at a dilation of {summary['dilation']:g}"
             rows.append(("wall time", f"{wall}, with {summary['setup_seconds']:.1f} s of set-up"))
-        rows.append(("server", f"sent {sent}, received {received}"))
-        rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
+        if has_jobs:
+            rows.append(("server", f"sent {sent}, received {received}"))
+            rows.append(("peers", f"sent {size(summary['peer_bytes'])} to each other"))
         rows += _traversal_rows(summary)
         rows.append(("CPU", f"{number(summary['core_seconds'])} core-seconds{_spare(summary)}"))
         if experiment.boinc.replication == "adaptive":
@@ -47,7 +51,7 @@ def summary_text(experiment: Experiment, summary: Summary, folder: Path) -> str:
     rows += _job_rows(summary)
     if not summary.get("check_output", True):
         rows.append(("output", "not checked where the job has `check_output: false`"))
-    elif summary["status"] == "succeeded" and not summary["output_checked"]:
+    elif has_jobs and summary["status"] == "succeeded" and not summary["output_checked"]:
         rows.append(("output", "not checked: a modelled job has no data"))
     if any(cost["source"] == "guessed" for cost in summary["costs"]):
         rows.append(("times", "are guesses: run `testbed check` for the job's `cost`"))
@@ -93,7 +97,8 @@ def _account_rows(power: PowerFigures, cap: float | None) -> Iterator[tuple[str,
         theirs = ", ".join(f"job {n} {joules(used)}" for n, used in enumerate(jobs))
     else:
         theirs = f"{'the job' if len(jobs) == 1 else count(len(jobs), 'job')} {joules(sum(jobs))}"
-    yield "of which", f"idle {joules(power['idle_energy_joules'])}, {theirs}"
+    if jobs:
+        yield "of which", f"idle {joules(power['idle_energy_joules'])}, {theirs}"
     yield "peak", f"{power['peak_watts']:,.1f} W" + (f", with a cap of {cap:,g} W" if cap else "")
     if (emitted := power["carbon_grams"]) is not None:
         above = grams(emitted - (power["idle_carbon_grams"] or 0))
@@ -135,7 +140,7 @@ def _fault_rows(summary: Summary) -> list[tuple[str, str]]:
         if fault["time"] is not None:
             moment = max(0, fault["time"] - (summary["setup_seconds"] or fault["time"]))
             rows.append(("fault", f"{fault['kind']} of {nodes} at {moment:.1f} s"))
-    if rows or summary["reissues"] or summary["server_fallbacks"]:
+    if (rows and summary["tasks"]) or summary["reissues"] or summary["server_fallbacks"]:
         share = summary["wasted_core_seconds"] / (summary["core_seconds"] or 1)
         counts = (
             count(summary["reissues"], "reissue"),

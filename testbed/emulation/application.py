@@ -15,7 +15,7 @@ from testbed.boinc.wire.project_site import listening, project_site
 from testbed.boinc.wire.replies import Project
 from testbed.boinc.wire.signing import SigningKey
 from testbed.boinc.wire.traversal import RelaySite, Rendezvous
-from testbed.cluster import Behaviour
+from testbed.clusters import Behaviour
 from testbed.emulation import stock_client
 from testbed.emulation.cluster import EmulatedCluster
 from testbed.emulation.network.addresses import data_address

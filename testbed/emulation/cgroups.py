@@ -3,6 +3,7 @@
     container          Ray's worker and the BOINC client, unlimited (on v2, in a child `agent`)
       slots            limited to the node's cores; the power meter reads this one
         0, 1…          a task each, limited to one core
+        user           the user's services and commands
 
 A quota on the whole container would let one task use every slot's share, and would slow the
 node's transfers too.
@@ -42,6 +43,7 @@ class Cgroups:
             # Every controller, or `docker kill` and `docker pause` would miss the worker.
             self.agent = sorted({path for path in by_controller.values() if path.is_dir()})
         self.slots: list[list[Path]] = []  # for each slot, the cgroups that its task joins
+        self._user: list[Path] = []
 
     def create_slots(self, count: int) -> None:
         if self._v2:
@@ -58,6 +60,14 @@ class Cgroups:
         for slot in self.slots:
             for path in slot:
                 path.mkdir()
+
+    def for_user(self) -> list[Path]:
+        """The cgroups that a service or a command joins, in order."""
+        if not self._user:
+            self._user = sorted({self._limits / "slots" / "user", self._usage / "slots" / "user"})
+            for path in self._user:
+                path.mkdir()
+        return [*self.agent, *self._user]
 
     def limit(self, core_share: float, cores: int) -> None:
         """Give each slot `core_share` of a real core, and all of them together `cores` of those."""
@@ -81,7 +91,7 @@ class Cgroups:
         """The ids of those in each slot."""
         name = "cgroup.threads" if self._v2 else "tasks"
         with suppress(OSError):  # the container is gone
-            for slot in self.slots:
+            for slot in filter(None, [*self.slots, self._user]):
                 with open(f"{slot[0]}/{name}", "rb", buffering=0) as listing:
                     yield listing.read().decode().split()
 

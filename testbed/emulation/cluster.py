@@ -8,7 +8,7 @@ when it returns it gets new ones, and plays the same role from its start.
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,14 +17,15 @@ from typing import Any
 
 from ray.exceptions import RayActorError, RayError
 
-from testbed.cluster import Behaviour, Condition, Cut
+from testbed.clusters import Behaviour, Condition, Cut
+from testbed.emulation import control
 from testbed.emulation.cgroups import Cgroups
 from testbed.emulation.clock import Clock
 from testbed.emulation.containers import Container, Containers
 from testbed.emulation.launcher import RunSpec
-from testbed.emulation.network.addresses import control_address, data_address
+from testbed.emulation.network.addresses import control_address, data_address, hosts_file
 from testbed.emulation.network.network import CONGESTION_CONTROL, Network
-from testbed.emulation.ray import actors, control
+from testbed.emulation.ray import actors
 from testbed.emulation.ray.workers import start_actor, start_ray
 from testbed.emulation.sampler import Sampler
 from testbed.emulation.workspace import Workspace
@@ -34,6 +35,7 @@ from testbed.events import NetworkBuilt, NodeLost, NodeStarted
 from testbed.experiment.topology import Node
 from testbed.samples import SampleLog
 
+DATA = "/data"  # in a container: for the user's programs
 _START_SECONDS, _STOP_SECONDS, _LOOK_SECONDS = 300, 2, 0.002
 
 
@@ -42,6 +44,7 @@ class EmulatedNode:
     number: int
     built: Node
     container: Container = field(init=False)
+    own: Container | None = None  # of the user's image, which lends the node only its files
     cgroups: Cgroups = field(init=False)
     role: actors.Role = field(init=False)
     playing: asyncio.Task[None] = field(init=False)  # ends when its role does
@@ -51,28 +54,30 @@ class EmulatedNode:
 
 class EmulatedCluster:
     def __init__(self, workspace: Workspace, spec: RunSpec) -> None:
-        self._workspace, self._folder, self._pace = workspace, spec.folder, spec.pace
+        self.workspace, self.folder, self._pace = workspace, spec.folder, spec.pace
         self.experiment = experiment = spec.experiment
         nodes = enumerate(experiment.topology.everyone)
-        self._nodes = {node.name: EmulatedNode(number, node) for number, node in nodes}
+        self.nodes = {node.name: EmulatedNode(number, node) for number, node in nodes}
         self._containers = Containers(workspace.run_id, workspace.emulator_lock)
-        self._network = Network(experiment, self._pace.dilation)
+        self.network = Network(experiment, self._pace.dilation)
         # Set-up is no part of the experiment, so until it ends the clock keeps wall time.
         self.clock = Clock(spec.origin)
-        self.record = EventLog(self._folder.events, lambda: self.clock.now()).record
-        samples = SampleLog(self._folder.samples)
-        self.sampler = Sampler(samples, self._network, self._pace, workspace.overruns, self.record)
+        self.record = EventLog(self.folder.events, lambda: self.clock.now()).record
+        samples = SampleLog(self.folder.samples)
+        self.sampler = Sampler(samples, self.network, self._pace, workspace.overruns, self.record)
         self.lost: set[str] = set()  # died, but not by a fault
         self.error: RayError | None = None  # what a role raised, which ends the run
+        self.on_return: list[Callable[[str], Awaitable[None]]] = []  # of a node that was killed
         self._background: set[asyncio.Task[None]] = set()
 
     def build(self) -> None:
         """Ray, containers, links, limits and actors. Then the clock slows to the run's pace."""
-        run_id, delay_method = self._workspace.run_id, self._network.delay_method
+        run_id, delay_method = self.workspace.run_id, self.network.delay_method
         self.record(NetworkBuilt(run_id, delay_method, CONGESTION_CONTROL))
-        self._workspace.ray.mkdir()
-        start_ray(self._workspace.ray)  # by itself: on a busy machine it gives up
-        pool, nodes = ThreadPoolExecutor(4), self._nodes.values()
+        self.workspace.hosts.write_text(hosts_file(list(self.nodes)))
+        self.workspace.ray.mkdir()
+        start_ray(self.workspace.ray)  # by itself: on a busy machine it gives up
+        pool, nodes = ThreadPoolExecutor(4), self.nodes.values()
         try:
             list(pool.map(self._provide, nodes, [node.built for node in nodes]))
         finally:
@@ -93,17 +98,17 @@ class EmulatedCluster:
     async def launch(self, roles: Mapping[str, actors.Role]) -> None:
         """Returns once each of these nodes takes calls. One that is dead begins on its return."""
         for name, role in roles.items():
-            self._nodes[name].role = role
-        alive = [self._nodes[name] for name in roles if self._nodes[name].actor]
+            self.nodes[name].role = role
+        alive = [self.nodes[name] for name in roles if self.nodes[name].actor]
         await asyncio.gather(*(self._play(node, Behaviour()) for node in alive))
 
     async def call(self, node: str, method: str, *arguments: object) -> Any:
         """Call a coroutine of a node's role. Raises ConnectionError if the node is dead."""
-        return await control.call(self._socket(self._nodes[node]), method, *arguments)
+        return await control.call(self._socket(self.nodes[node]), method, *arguments)
 
     async def stop(self, nodes: Iterable[str]) -> None:
         """End their roles, waiting only briefly for one that is paused."""
-        alive = [self._nodes[name] for name in nodes if self._nodes[name].actor]
+        alive = [self.nodes[name] for name in nodes if self.nodes[name].actor]
         for node in alive:
             self._spawn(self._tell(node, "stop"))
         if alive:
@@ -111,58 +116,64 @@ class EmulatedCluster:
             await asyncio.wait([node.playing for node in alive], timeout=patience)
 
     def is_running(self, node: str) -> bool:
-        return bool(self._nodes[node].actor) and not self._nodes[node].paused
+        return bool(self.nodes[node].actor) and not self.nodes[node].paused
 
     async def change(self, before: Condition, after: Condition) -> None:
-        node = self._nodes[after.node.name]
+        node = self.nodes[after.node.name]
         if after.node.name in self.lost:
             return
         node.paused = after.paused
         if not after.alive:
             if before.alive:
                 node.actor = None
-                await asyncio.to_thread(node.container.kill)
+                for container in filter(None, [node.container, node.own]):
+                    await asyncio.to_thread(container.kill)
             return
         if not before.alive:
             await asyncio.to_thread(self._provide, node, after.node)
             await self._start_actor(node)
             await self._play(node, after.behaviour)
+            for hook in self.on_return:
+                await hook(after.node.name)
             before = after._replace(paused=False)
         if before.paused != after.paused:
             await asyncio.to_thread(node.container.freeze, after.paused)
         if before.node.speed != after.node.speed:
             self._limit(node, after.node)
         if (before.node.up, before.node.down) != (after.node.up, after.node.down):
-            await asyncio.to_thread(self._network.shape, node.number, after.node)
+            await asyncio.to_thread(self.network.shape, node.number, after.node)
         if before.behaviour != after.behaviour:
             told = self._spawn(self._tell(node, "behave", after.behaviour))
             if not after.paused:  # or it hears when it wakes
                 await told
 
     async def partition(self, cuts: list[Cut]) -> None:
-        numbered = [[[self._nodes[name].number for name in side] for side in cut] for cut in cuts]
-        await asyncio.to_thread(self._network.partition, numbered)
+        numbered = [[[self.nodes[name].number for name in side] for side in cut] for cut in cuts]
+        await asyncio.to_thread(self.network.partition, numbered)
 
     def wipe(self, node: str) -> None:
-        shutil.rmtree(self._workspace.disk(self._nodes[node].number), ignore_errors=True)
+        shutil.rmtree(self.workspace.disk(self.nodes[node].number), ignore_errors=True)
 
     def _provide(self, node: EmulatedNode, settings: Node) -> None:
         """All that a node needs but its actor, at the start and after each death."""
-        workspace, log, number = self._workspace, self._folder.log(settings.name), node.number
-        workspace.disk(number).mkdir(exist_ok=True)
+        workspace, log, number = self.workspace, self.folder.log(settings.name), node.number
+        workspace.data(number).mkdir(parents=True, exist_ok=True)
         log.touch()
+        for_user = {DATA: workspace.data(number), "/etc/hosts": workspace.hosts}
         writable = {
             actors.DISK: workspace.disk(number),
-            actors.EVENTS: self._folder.events,
+            actors.EVENTS: self.folder.events,
             actors.OVERRUNS: workspace.overruns,
             actors.LOG: log,
             str(workspace.ray): workspace.ray,
         }
-        node.container = self._containers.start(settings.name, writable)
+        node.container = self._containers.start(settings.name, writable | for_user)
+        if (group := self.experiment.topology.group_of.get(settings.name)) and group.image:
+            node.own = self._containers.start_own(settings.name, group.image, for_user)
         node.cgroups = Cgroups(node.container.pid)
         node.cgroups.create_slots(1 if settings.shares_one_slot else settings.slots)
         self._limit(node, settings)
-        self._network.attach(number, settings, node.container.pid)
+        self.network.attach(number, settings, node.container.pid)
         self.sampler.add(number, settings.name, node.cgroups)
 
     def _limit(self, node: EmulatedNode, settings: Node) -> None:
@@ -174,7 +185,7 @@ class EmulatedCluster:
 
     async def _start_actors(self) -> None:
         async with self.starting():
-            await asyncio.gather(*map(self._start_actor, self._nodes.values()))
+            await asyncio.gather(*map(self._start_actor, self.nodes.values()))
 
     async def _start_actor(self, node: EmulatedNode) -> None:
         address = control_address(node.number)
@@ -208,7 +219,7 @@ class EmulatedCluster:
             await self.call(node.built.name, method, *arguments)
 
     def _socket(self, node: EmulatedNode) -> Path:
-        return self._workspace.disk(node.number) / actors.CONTROL_SOCKET
+        return self.workspace.disk(node.number) / actors.CONTROL_SOCKET
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._background.add(task := asyncio.create_task(work))

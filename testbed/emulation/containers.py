@@ -17,14 +17,18 @@ from pathlib import Path
 from typing import Any
 
 import docker
+import psutil
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig, Mount
 
 from testbed import bundled
+from testbed.emulation.network.addresses import is_host_name
 from testbed.errors import CannotEmulate
 
 RUN_LABEL, NODE_LABEL = "testbed.run", "testbed.node"
-_LIFELINE = "/run/lifeline"
+_LIFELINE, _BORROWED = "/run/lifeline", "/run/testbed"
+# A container's first process waits for the emulator's lock, so it ends if the emulator dies.
+_WAITING = "--shared", _LIFELINE, "/usr/bin/true"
 _REMOVAL_SECONDS = 60
 _FREEZE_TRIES = 100
 
@@ -32,7 +36,10 @@ _FREEZE_TRIES = 100
 class Container:
     def __init__(self, api: docker.APIClient, identity: str) -> None:
         self._api, self._id = api, identity
-        self.pid = int(api.inspect_container(identity)["State"]["Pid"])  # of its first process
+        found = api.inspect_container(identity)
+        self.pid = int(found["State"]["Pid"])  # of its first process
+        self.environment = dict(each.partition("=")[::2] for each in found["Config"]["Env"] or ())
+        self.folder: str = found["Config"]["WorkingDir"]
 
     def freeze(self, frozen: bool) -> None:
         # On cgroup v1 Docker tries only briefly, and misses a task that its CPU limit holds back.
@@ -63,23 +70,42 @@ class Containers:
         image["links"] |= _links_to_python(programs)
         self._image = f"testbed-node:{hashlib.sha256(repr(image).encode()).hexdigest()[:12]}"
         self._build(image)
-        self._mounts = [_bind(path, path, read_only=True) for path in programs]
-        self._mounts.append(_bind(lifeline, _LIFELINE, read_only=True))
+        self._lifeline = _bind(lifeline, _LIFELINE, read_only=True)
+        self._mounts = [*(_bind(path, path, read_only=True) for path in programs), self._lifeline]
 
     def start(self, name: str, writable: Mapping[str, Path]) -> Container:
-        """Start a container with no network."""
+        """Start a node's container, with no network."""
+        mounts = self._mounts + [_bind(path, inside) for inside, path in writable.items()]
+        # The raylet signals the process id that a worker reports, so it must be the machine's.
+        return self._start(name, self._image, ["/usr/bin/flock", *_WAITING], mounts, "host")
+
+    def start_own(self, name: str, image: str, writable: Mapping[str, Path]) -> Container:
+        """Start the user's image, which may hold no program that can wait. So it borrows ours."""
+        libraries = {each.path for each in psutil.Process().memory_maps()}
+        loader = next(Path(path) for path in libraries if "/ld-" in path)
+        loader, folder = (Path(f"{_BORROWED}{path}") for path in (loader, loader.parent))
+        command = [str(loader), "--library-path", str(folder), f"{_BORROWED}/usr/bin/flock"]
+        mounts = [self._lifeline, _bind(Path("/usr"), f"{_BORROWED}/usr", read_only=True)]
+        mounts += [_bind(path, inside) for inside, path in writable.items()]
+        return self._start(name, image, [*command, *_WAITING], mounts, None)
+
+    def _start(
+        self, name: str, image: str, command: list[str], mounts: list[Mount], pid_mode: str | None
+    ) -> Container:
         label = f"{next(self._numbers)}-{re.sub('[^A-Za-z0-9_.-]', '_', name)}"
         container = self._api.create_container(
-            self._image,
-            # It waits for the emulator's lock, so it ends and is removed if the emulator dies.
-            ["/usr/bin/flock", "--shared", _LIFELINE, "/usr/bin/true"],
+            image,
+            entrypoint=command,
+            user="0",
+            healthcheck={"test": ["NONE"]},
+            hostname=name if is_host_name(name) else None,
             name=f"testbed-{self._run_id}-{label}",
             labels={RUN_LABEL: self._run_id, NODE_LABEL: name},
             network_disabled=True,
             host_config=self._api.create_host_config(
-                mounts=self._mounts + [_bind(path, inside) for inside, path in writable.items()],
+                mounts=mounts,
                 network_mode="none",
-                pid_mode="host",  # the raylet signals the process id that a worker reports
+                pid_mode=pid_mode,
                 auto_remove=True,
                 log_config=LogConfig(type="none"),
             ),
@@ -91,6 +117,13 @@ class Containers:
         if not self._api.images(self._image):
             repository, tag = self._image.split(":")
             self._api.import_image_from_data(_skeleton(image), repository=repository, tag=tag)
+
+
+def has_image(name: str) -> bool:
+    try:
+        return bool(docker.from_env().images.get(name))
+    except APIError:
+        return False
 
 
 def runs_with_containers() -> set[str]:

@@ -22,11 +22,13 @@ from docker.errors import DockerException
 from testbed.application import run_application
 from testbed.emulation.cluster import EmulatedCluster
 from testbed.emulation.containers import remove_containers
+from testbed.emulation.lab.application import Lab
+from testbed.emulation.lab.services import ServiceFailed
 from testbed.emulation.launcher import RunSpec
 from testbed.emulation.ray.workers import start_fork_server
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
-from testbed.events import parse_event
+from testbed.events import RunStopped, parse_event
 from testbed.faults.injector import FaultInjector
 from testbed.results.live import Tail
 from testbed.storage import DiskFull
@@ -81,7 +83,10 @@ def _emulate(workspace: Workspace, spec: RunSpec) -> None:
 
 async def _play(cluster: EmulatedCluster, spec: RunSpec) -> None:
     experiment, events = spec.experiment, Tail(spec.folder.events)
-    application, injector = spec.application_on(cluster), FaultInjector(experiment, cluster)
+    injector = FaultInjector(experiment, cluster)
+    application = Lab(
+        cluster, injector, spec.application_on(cluster) if spec.application_on else None
+    )
     playing = asyncio.create_task(
         run_application(application, injector, cluster.record, experiment.timeout)
     )
@@ -94,7 +99,10 @@ async def _play(cluster: EmulatedCluster, spec: RunSpec) -> None:
         for event in map(parse_event, events.new_lines()):
             injector.observe(event)
         await asyncio.wait([playing], timeout=pause)
-    playing.result()
+    try:
+        playing.result()
+    except ServiceFailed as failure:
+        cluster.record(RunStopped(f"The cluster cannot start: {failure}"))
 
 
 def _interrupt_when_input_closes() -> None:

@@ -34,7 +34,7 @@ _WATCH_SECONDS = 0.2
 
 class RunSpec(NamedTuple):
     experiment: Experiment
-    application_on: ApplicationOn
+    application_on: ApplicationOn | None
     folder: RunFolder
     origin: float  # the machine's monotonic time when the run's clock read zero
     pace: Pace
@@ -48,7 +48,7 @@ class Emulation:
     def run(
         self,
         pace: Pace,
-        application_on: ApplicationOn,
+        application_on: ApplicationOn | None,
         folder: RunFolder,
         watch: Callable[[Tally], None],
     ) -> RunState:

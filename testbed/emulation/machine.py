@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from testbed.errors import CannotEmulate
+from testbed.errors import BadInput, CannotEmulate
 from testbed.experiment import Experiment
 
 MAX_NODES, MAX_ROUTERS = 250, 100
@@ -65,10 +65,19 @@ def require_emulation(*experiments: Experiment) -> None:
     if stock and not os.path.exists(STOCK_CLIENT):
         fix = "apt-get install --no-install-recommends boinc-client"
         findings.append(Finding("programs", "the stock BOINC client is missing", f"Run: {fix}"))
+    if any(e.capture for e in experiments) and not shutil.which("tcpdump", path=SYSTEM_PATH):
+        fix = "Run: apt-get install --no-install-recommends tcpdump"
+        findings.append(Finding("programs", "a capture needs tcpdump, which is missing", fix))
     if findings:
         lines = [f"  {subject}: {state}. {fix}" for subject, state, fix in findings]
-        twin = ["Or add --simulate, which needs none of this."] if experiments else []
+        has_jobs = any(each.has_workload for each in experiments)
+        twin = ["Or add --simulate, which needs none of this."] if has_jobs else []
         raise CannotEmulate("\n".join(["this machine cannot emulate:", *lines, *twin]))
+    for image in {group.image for each in topologies for group in each.nodes if group.image}:
+        from testbed.emulation.containers import has_image
+
+        if not has_image(image):
+            raise BadInput(f"Docker has no image '{image}'. Build or pull it first.")
 
 
 def require_memory(needed: int) -> None:

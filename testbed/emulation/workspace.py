@@ -13,8 +13,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.emulation.containers import remove_containers, runs_with_containers
-
 HOME = Path("/var/lib/testbed")  # short, since Ray's socket paths must fit in 107 bytes
 
 
@@ -52,6 +50,19 @@ class Workspace:
     def ray(self) -> Path:
         return self.path / "ray"
 
+    @property
+    def commands(self) -> Path:
+        """The socket for `exec`, `inject` and the like."""
+        return self.path / "commands.sock"
+
+    @property
+    def hosts(self) -> Path:
+        return self.path / "hosts"
+
+    def data(self, node_number: int) -> Path:
+        """The part of a node's disk that is for the user's programs."""
+        return self.disk(node_number) / "data"
+
     def disk(self, node_number: int) -> Path:
         """A node's files. The server is node 0."""
         return self.path / "disks" / str(node_number)
@@ -66,6 +77,8 @@ class Workspace:
             return False
 
     def remove(self) -> None:
+        from testbed.emulation.containers import remove_containers  # Docker is slow to load
+
         remove_containers(self.run_id)
         shutil.rmtree(self.path, ignore_errors=True)
 
@@ -89,6 +102,8 @@ def new_workspace() -> Iterator[Workspace]:
 
 def clean() -> list[str]:
     """Remove what dead runs left, and give their ids. Live runs are left alone."""
+    from testbed.emulation.containers import runs_with_containers
+
     HOME.mkdir(mode=0o700, exist_ok=True)
     with locked(HOME):
         ids = runs_with_containers().union(path.name for path in HOME.iterdir())

@@ -19,7 +19,7 @@ from testbed.boinc.wire.project_site import Uploads
 from testbed.boinc.wire.replies import Project, command_line
 from testbed.boinc.wire.transport import Transport
 from testbed.boinc.world import Saved
-from testbed.cluster import Behaviour
+from testbed.clusters import Behaviour
 from testbed.emulation.ray.actors import DISK, EVENTS, LOG, OVERRUNS, NodeContext
 from testbed.emulation.ray.workers import slot_files
 from testbed.event_log import EventLog

@@ -18,7 +18,8 @@ from testbed.experiment.base import KeyPath, Problem, Section
 from testbed.experiment.boinc import Replicas
 from testbed.experiment.carbon import Carbon
 from testbed.experiment.document import Document
-from testbed.experiment.job_files import with_files
+from testbed.experiment.faults import AnyFault
+from testbed.experiment.job_files import listed_paths, with_files
 from testbed.experiment.paths import find, reporting_errors
 from testbed.experiment.policy_files import (
     leave_files_to_a_class_that_takes_them,
@@ -27,7 +28,7 @@ from testbed.experiment.policy_files import (
 from testbed.experiment.population import RECORD, Draw
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler, is_file
-from testbed.experiment.schema import Experiment
+from testbed.experiment.schema import MAX_FAULTS, Experiment
 
 S = TypeVar("S", bound=Section)
 
@@ -65,7 +66,14 @@ def load_experiment(
     _find_tables(document)
     experiment = _validate(Experiment, document)
     experiment.power_warnings()  # so that a faulty file is refused now
-    found: dict[str, Section] = {"workload": with_files(experiment.workload, document)}
+    found: dict[str, object] = {}
+    if experiment.has_workload:
+        found["workload"] = with_files(experiment.workload, document)
+    if experiment.services:
+        found["services"] = tuple(
+            each.model_copy(update={"files": listed_paths(each.files, document, ("services", n))})
+            for n, each in enumerate(experiment.services)
+        )
     if is_file(experiment.scheduler.name):
         found["scheduler"] = with_policy_files(experiment.scheduler, document)
     return experiment.model_copy(update=found)
@@ -110,6 +118,25 @@ def with_undilated_defaults(values: dict[str, Any]) -> dict[str, Any]:
 
     workload = {"workload": measured(values["workload"])} if "workload" in values else {}
     return {"dilation": 1} | values | workload
+
+
+def with_fault(experiment: Experiment, written: str) -> Experiment:
+    """With one more fault, which is written as in the file. Its braces may be left out."""
+    if not (written := written.strip().removeprefix("- ")).startswith("{") and "\n" not in written:
+        written = f"{{{written}}}"
+    document = Document({})
+    try:
+        document.override(f"fault={written}")
+        faults = *experiment.faults, _validate(_OnlyFault, document).fault
+        if len(faults) > MAX_FAULTS:
+            raise Problem(f"a run can have at most {MAX_FAULTS:,} faults.")
+        return experiment.model_copy(update={"faults": faults}).with_faults_checked()
+    except (BadInput, Problem) as error:
+        raise BadInput(str(error).replace(f"--set fault={written}: ", "")) from None
+
+
+class _OnlyFault(Section):
+    fault: AnyFault
 
 
 class _OnlyPower(Section):

@@ -7,19 +7,21 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from testbed.errors import suggest
-from testbed.experiment.base import Name, Number, Problem, Section, Whole
+from testbed.experiment.base import KeyPath, Name, Number, Problem, Section, Whole, later_key
 from testbed.experiment.boinc import Boinc, Replicas
 from testbed.experiment.curves import Curve
 from testbed.experiment.distributions import Distribution
-from testbed.experiment.faults import TRIGGER, AnyFault
+from testbed.experiment.faults import TRIGGER, AnyFault, Names
 from testbed.experiment.power import Power
 from testbed.experiment.scheduler import Scheduler
+from testbed.experiment.services import Service
 from testbed.experiment.topology import SERVER, Node, Topology
 from testbed.experiment.units import SIZE, Period
-from testbed.experiment.workload import Workload, job_settings
+from testbed.experiment.workload import NO_WORKLOAD, Workload, job_settings
 
 LEAST_CORE_SHARE = 0.001  # the kernel's smallest quota: 1 ms in each second
 MAX_DILATION = 1000
+MAX_FAULTS = 1000
 
 
 def _dilation(written: Any) -> float | str:
@@ -45,16 +47,20 @@ class Experiment(Section):
     chooses what this machine needs. The twin ignores it."""
     topology: Topology
     """Inline, a bundled name, or a file: YAML, a Mininet `.py`, or Topology Zoo GraphML or GML."""
-    workload: Workload
-    """One job, a list of `jobs`, or a stream drawn from a `trace`."""
+    workload: Workload = later_key(NO_WORKLOAD)
+    """One job, a list of `jobs`, or a stream drawn from a `trace`. `testbed up` needs none."""
     boinc: Boinc = Boinc()
     """Replication, deadlines and how files move."""
     scheduler: Scheduler = Scheduler()
     """A name or a file, alone or with options."""
     power: Power = Power()
     """The power model."""
-    faults: Annotated[tuple[AnyFault, ...], Field(max_length=1000)] = ()
+    faults: Annotated[tuple[AnyFault, ...], Field(max_length=MAX_FAULTS)] = ()
     """What goes wrong, and when."""
+    services: Annotated[tuple[Service, ...], Field(max_length=100)] = later_key(())
+    """Your own programs, which start before any job."""
+    capture: Names = later_key(())
+    """Nodes or groups whose packets are saved, up to 100 MB for each node."""
 
     @classmethod
     def expand(cls, written: Any) -> Any:
@@ -97,6 +103,8 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _nodes_reach_quorum(self) -> Self:
+        if not self.has_workload:
+            return self
         quorum, nodes = max(self.boinc.quorums.values()), self.topology.clients
         memory = max(job.memory for job in job_settings(self.workload))
         if len(nodes) < quorum:
@@ -154,6 +162,9 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _faults_name_nodes(self) -> Self:
+        return self.with_faults_checked()
+
+    def with_faults_checked(self) -> Self:
         clients = {node.name: node.client for node in self.topology.everyone}
         known = [*(group.name for group in self.topology.nodes), *clients, TRIGGER]
         for number, fault in enumerate(self.faults):
@@ -177,6 +188,29 @@ class Experiment(Section):
             if SERVER in nodes and getattr(fault, "disk", None) == "lost":
                 raise Problem("the server's disk holds the job. Keep it.", "faults", number, "disk")
         return self
+
+    @model_validator(mode="after")
+    def _services_and_captures_name_nodes(self) -> Self:
+        named: list[tuple[str, KeyPath]] = [
+            *((each.node, ("services", n, "node")) for n, each in enumerate(self.services)),
+            *((name, ("capture", n)) for n, name in enumerate(self.capture)),
+        ]
+        for name, at in named:
+            if not self.topology.named(name):
+                known = [SERVER, *(g.name for g in self.topology.nodes), *self.topology.group_of]
+                raise Problem(f"no node is named '{name}'. {suggest(name, known)}", *at)
+        taken = set()
+        for number, service in enumerate(self.services):
+            for node in self.topology.named(service.node):
+                if (service.name, node) in taken:
+                    problem = f"{node} already has a service of this name. Choose another."
+                    raise Problem(problem, "services", number, "name")
+                taken.add((service.name, node))
+        return self
+
+    @property
+    def has_workload(self) -> bool:
+        return self.workload != NO_WORKLOAD
 
     def random(self, *purpose: object) -> Random:
         """A stream of its own for each purpose, so that one's draws never shift another's."""

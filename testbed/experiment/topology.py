@@ -89,6 +89,8 @@ class NodeGroup(Access):
     """When it is online. If left out, it always is."""
     power: GroupPower | None = later_key(None)
     """Its nodes' own power curve, and their draw when offline."""
+    image: Name | None = later_key(None)
+    """An image that the local Docker has, in which its services and `testbed exec` run."""
 
     @model_validator(mode="after")
     def _jitter_within_delay(self) -> Self:

@@ -306,6 +306,9 @@ def _workload(written: Any) -> Job | JobList | Trace:
 Workload = Annotated[Job | JobList | Trace, BeforeValidator(_workload)]
 
 
+NO_WORKLOAD = JobList.model_construct(jobs=())
+
+
 def job_settings(workload: Job | JobList | Trace) -> list[Job | Trace]:
     return list(workload.jobs) if isinstance(workload, JobList) else [workload]
 

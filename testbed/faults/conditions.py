@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from testbed.cluster import Behaviour, Condition, Cut
+from testbed.clusters import Behaviour, Condition, Cut
 from testbed.experiment import faults
 from testbed.experiment.links import Link
 from testbed.experiment.topology import Node

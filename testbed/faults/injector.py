@@ -5,16 +5,16 @@ It also takes nodes offline as their `availability` says, in the way that `churn
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import chain
 from math import inf
 
-from testbed.cluster import Cluster, Condition, Cut
+from testbed.clusters import Cluster, Condition, Cut
 from testbed.events import (
     Event,
     FaultEnded,
     FaultFired,
+    FaultInjected,
     NodeKilled,
     NodeLost,
     NodeRestarted,
@@ -44,6 +44,8 @@ class FaultInjector:
         self._cuts: dict[int, list[Cut]] = {}
         self._awaited: defaultdict[str, list[_Trigger]] = defaultdict(list)  # by the event's name
         self._outages: dict[str, Iterator[Interval]] = {}  # since the first submission
+        self._undone: dict[int, asyncio.Future[None]] = {}  # by number, for faults in force
+        self._injections: dict[int, asyncio.Task[None]] = {}
 
     async def prepare(self) -> None:
         """Take away the nodes that start offline, before they are given a program."""
@@ -59,18 +61,42 @@ class FaultInjector:
         for trigger in self._awaited.get(event.name, ()) if self._awaited else ():
             trigger.offer(event)
 
-    async def begin(self, group: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
+    async def begin(self, group: asyncio.TaskGroup) -> None:
         """Start a task for each fault, and return once those that hold from the start do."""
-        tasks, from_the_start = [], []
+        self._group, from_the_start = group, []
         for number, fault in enumerate(self._experiment.faults):
-            trigger, in_place = self._trigger(fault), asyncio.Event()
-            tasks.append(group.create_task(self._inject(number, fault, trigger, in_place)))
+            in_place = self._start(number, fault, trigger := self._trigger(fault))
             if not trigger:
                 from_the_start.append(in_place)
         for in_place in from_the_start:
             await in_place.wait()
         start = asyncio.get_running_loop().time()
-        return tasks + [group.create_task(self._come_and_go(n, start)) for n in self._outages]
+        self._absences = [group.create_task(self._come_and_go(n, start)) for n in self._outages]
+
+    def stop(self) -> None:
+        for task in (*self._injections.values(), *self._absences):
+            task.cancel()
+
+    @property
+    def in_force(self) -> list[int]:
+        return sorted(self._undone)
+
+    async def inject(self, fault: Fault) -> int:
+        """Returns the fault's number once it is in force."""
+        self._cluster.record(FaultInjected(number := len(self._injections), fault.as_written()))
+        await self._start(number, fault, None).wait()
+        return number
+
+    async def undo(self, number: int) -> None:
+        """Of a fault that is in force. Returns once it has ended."""
+        if not (undone := self._undone[number]).done():
+            undone.set_result(None)
+        await asyncio.wait([self._injections[number]])
+
+    def _start(self, number: int, fault: Fault, trigger: "_Trigger | None") -> asyncio.Event:
+        injection = self._inject(number, fault, trigger, in_place := asyncio.Event())
+        self._injections[number] = self._group.create_task(injection)
+        return in_place
 
     async def _come_and_go(self, node: str, start: float) -> None:
         now = asyncio.get_running_loop().time
@@ -89,6 +115,8 @@ class FaultInjector:
         if not fault.when and fault.at is None:
             return None
         when = fault.when or When(event="job_submitted")
+        if not (fault.when or self._experiment.has_workload):
+            when = When.model_construct(event="cluster_ready")
         nodes = self._experiment.topology.named(when.node) if when.node else None
         self._awaited[when.event].append(trigger := _Trigger(when, nodes))
         return trigger
@@ -105,31 +133,41 @@ class FaultInjector:
 
         nodes = [node for _, name in fault.targets() for node in members(name)]
         self._cluster.record(FaultFired(number, fault.kind, nodes))
+        self._undone[number] = asyncio.Future()
         if isinstance(fault, Churn):
             in_place.set()
             await asyncio.gather(*(self._churn(number, fault, node) for node in nodes))
         elif isinstance(fault, Corrupt) and fault.once_trusted:
             in_place.set()
-            await asyncio.gather(*(self._lie_once_trusted(fault, node) for node in nodes))
+            await asyncio.gather(*(self._lie_once_trusted(number, fault, node) for node in nodes))
         elif isinstance(fault, Partition):
             sides = [frozenset(n for name in g for n in members(name)) for g in fault.groups or ()]
             sides = sides or [frozenset(nodes), frozenset(self._nodes).difference(nodes)]
             await self._cut(number, new := cuts(sides, fault.one_way))
-            await self._hold(fault, in_place, _cut_from_server(new))
+            await self._hold(number, fault, in_place, _cut_from_server(new))
             await self._cut(number, [])
         else:
             await asyncio.gather(*(self._begin(fault, node) for node in nodes))
-            await self._hold(fault, in_place, set(nodes if isinstance(fault, Kill | Pause) else ()))
+            stopped = set(nodes if isinstance(fault, Kill | Pause) else ())
+            await self._hold(number, fault, in_place, stopped)
             await asyncio.gather(*(self._end(fault, node) for node in nodes))
+        del self._undone[number]
         self._cluster.record(FaultEnded(number, fault.kind, nodes))
 
-    async def _hold(self, fault: Fault, in_place: asyncio.Event, out_of_reach: set[str]) -> None:
+    async def _hold(
+        self, number: int, fault: Fault, in_place: asyncio.Event, out_of_reach: set[str]
+    ) -> None:
         in_place.set()
-        if fault.lasts:
-            await asyncio.sleep(fault.lasts)
-            return
-        self._lose(out_of_reach)
-        await asyncio.Future()
+        # Whoever injects a fault may yet undo it, so its nodes are not given up.
+        is_for_good = not fault.lasts and number < len(self._experiment.faults)
+        self._lose(lost := out_of_reach - self.gone if is_for_good else set())
+        await self._lasts(number, fault.lasts)
+        self.gone -= lost
+
+    async def _lasts(self, number: int, seconds: float | None) -> bool:
+        """Waits that long, unless the fault is undone. Says whether it is still in force."""
+        await asyncio.wait([self._undone[number]], timeout=seconds)
+        return not self._undone[number].done()
 
     def _lose(self, nodes: set[str]) -> None:
         if nodes:
@@ -137,34 +175,32 @@ class FaultInjector:
             self.someone_is_gone.set()
 
     async def _churn(self, number: int, fault: Churn, node: str) -> None:
-        start, random = (
-            asyncio.get_running_loop().time(),
+        now, random = (
+            asyncio.get_running_loop().time,
             self._experiment.random("fault", number, node),
         )
-        lasting = Interval(start, start + (fault.lasts or inf))
-        await self._follow(fault, node, churn(fault, random, start), lasting)
-
-    async def _follow(
-        self, fault: Fault, node: str, availability: Iterable[Interval], within: Interval
-    ) -> None:
-        """Keep the fault in force whenever the node should be offline."""
-        now = asyncio.get_running_loop().time
-        for outage in outages(availability, within):
-            await asyncio.sleep(outage.start - now())
+        within = Interval(now(), now() + (fault.lasts or inf))
+        for outage in outages(churn(fault, random, within.start), within):
+            if not await self._lasts(number, outage.start - now()):
+                return
             await self._begin(fault, node)
-            await asyncio.sleep(outage.end - now())
+            await self._lasts(number, outage.end - now())
             await self._end(fault, node)
         if within.end > now():
-            await asyncio.sleep(within.end - now())
+            await self._lasts(number, within.end - now())
 
-    async def _lie_once_trusted(self, fault: Corrupt, node: str) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(fault.lasts):
-                while True:
-                    await self._next("task_trusted", node)
-                    await self._begin(fault, node)
-                    await self._next("task_invalid", node)
-                    await self._end(fault, node)
+    async def _lie_once_trusted(self, number: int, fault: Corrupt, node: str) -> None:
+        async def lie_in_turns() -> None:
+            while True:
+                await self._next("task_trusted", node)
+                await self._begin(fault, node)
+                await self._next("task_invalid", node)
+                await self._end(fault, node)
+
+        async with asyncio.TaskGroup() as group:
+            lying = group.create_task(lie_in_turns())
+            await self._lasts(number, fault.lasts)
+            lying.cancel()
         if fault in self._in_force[node]:
             await self._end(fault, node)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest, start_http_server
+from prometheus_client.openmetrics.exposition import generate_latest as open_metrics
 from prometheus_client.registry import Collector
 
 
@@ -30,3 +31,11 @@ def serving(port: int, families: Callable[[], Iterable[Metric]]) -> Iterator[int
 
 def as_text(families: Iterable[Metric]) -> bytes:
     return generate_latest(_Source(lambda: families))
+
+
+def as_open_metrics(families: list[Metric], moment: int) -> bytes:
+    """One scrape, stamped, as a part of a longer file."""
+    for family in families:
+        family.samples = [sample._replace(timestamp=moment) for sample in family.samples]
+    text: bytes = open_metrics(_Source(lambda: families))  # type: ignore[no-untyped-call]
+    return text.removesuffix(b"# EOF\n")

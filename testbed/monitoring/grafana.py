@@ -38,7 +38,6 @@ def command(image: str, port: int, provisioning: Path) -> list[str]:
         "AUTH_BASIC_ENABLED": "false",
         "AUTH_DISABLE_LOGIN_FORM": "true",
         "DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH": f"{_PROVISIONING}/dashboards/run.json",
-        "DASHBOARDS_MIN_REFRESH_INTERVAL": "1s",
         "ANALYTICS_REPORTING_ENABLED": "false",
         "ANALYTICS_CHECK_FOR_UPDATES": "false",
     }

@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import quote, urlencode
 
 from testbed.bundled import ROOT
 from testbed.errors import BadInput, CannotEmulate
@@ -13,18 +15,23 @@ from testbed.monitoring import grafana, sockets
 from testbed.monitoring.endpoint import serving
 from testbed.monitoring.programs import LOOPBACK, answers, require_free, started
 from testbed.monitoring.relay import Relay
+from testbed.monitoring.replay import Replayed, backfill, open_runs
+from testbed.words import count
 
 # As the files of monitoring/ have them.
 _RUN_ADDRESS, _PROMETHEUS_ADDRESS = f"{LOOPBACK}:9464", f"{LOOPBACK}:9090"
 _DRAIN_SECONDS = 3
 
 
-def monitor(port: int, grafana_port: int, say: Callable[[str], None]) -> NoReturn:
+def monitor(
+    port: int, grafana_port: int, stored: Sequence[Path], say: Callable[[str], None]
+) -> NoReturn:
+    runs = open_runs(stored)
     if not sockets.AVAILABLE:
         fix = f"Give your own Prometheus the files in {ROOT / 'monitoring'}."
         raise CannotEmulate(f"the monitor needs Linux. {fix}")
     require_free(port, "--port")
-    if not shutil.which("prometheus"):
+    if not shutil.which("prometheus") or (runs and not shutil.which("promtool")):
         fix = "Run `make setup`, or: apt-get install --no-install-recommends prometheus"
         raise CannotEmulate(f"Prometheus is not installed. {fix}")
     try:
@@ -40,12 +47,20 @@ def monitor(port: int, grafana_port: int, say: Callable[[str], None]) -> NoRetur
         relay = Relay()
         stack.enter_context(sockets.listening("monitor", relay.take_last_values))
         home = _prepare_home(port, stack.enter_context(serving(0, relay.scrape)))
+        data, replayed = home / "data", None
+        if runs:
+            # Prometheus would drop its unsaved samples that are older than a backfilled block.
+            shutil.rmtree(data := home / "stored-runs", ignore_errors=True)
+            say(f"Loading {count(len(runs), 'stored run')}…")
+            replayed = backfill(runs, data)
         say("Starting Prometheus…")
-        prometheus = stack.enter_context(started(_command(port, home), home / "prometheus.log"))
+        prometheus = stack.enter_context(
+            started(_command(port, home, data), home / "prometheus.log")
+        )
         if not prometheus.comes_up(relay.scraped.is_set):
             raise CannotEmulate(f"Prometheus did not start. {prometheus.last_words()}")
         stack.callback(relay.drain, _DRAIN_SECONDS)
-        say(f"Prometheus is at http://{LOOPBACK}:{port} and keeps its data in {home / 'data'}")
+        say(f"Prometheus is at http://{LOOPBACK}:{port} and keeps its data in {data}")
         if image:
             say("Starting Grafana…")
             command = grafana.command(image, grafana_port, home / "settings" / "grafana")
@@ -54,16 +69,37 @@ def monitor(port: int, grafana_port: int, say: Callable[[str], None]) -> NoRetur
                 no_grafana = f"it did not start. {container.last_words()}"
         where = f"Grafana is at http://{LOOPBACK}:{grafana_port}"
         say(f"No Grafana: {no_grafana}" if no_grafana else where)
+        if replayed:
+            link = _prometheus_link(port, replayed) if no_grafana else _link(grafana_port, replayed)
+            say(
+                f"Each second of the time axis is {replayed.step:g} s of the stored runs:\n  {link}"
+            )
         say("Watching every run on this machine. Ctrl-C stops.")
         prometheus.process.wait()
         raise CannotEmulate(f"Prometheus stopped. {prometheus.last_words()}")
 
 
-def _command(port: int, home: Path) -> list[str]:
+def _link(port: int, runs: Replayed) -> str:
+    board = "run" if len(runs.labels) == 1 else "compare"
+    query = {"from": runs.start * 1000, "to": runs.end * 1000, "var-run": runs.labels}
+    return f"http://{LOOPBACK}:{port}/d/testbed-{board}?{urlencode(query, doseq=True)}"
+
+
+def _prometheus_link(port: int, runs: Replayed) -> str:
+    query = {
+        "g0.expr": "testbed_total_energy_joules_total",
+        "g0.tab": 0,
+        "g0.range_input": f"{runs.end - runs.start}s",
+        "g0.end_input": time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(runs.end)),
+    }
+    return f"http://{LOOPBACK}:{port}/graph?{urlencode(query, quote_via=quote)}"
+
+
+def _command(port: int, home: Path, data: Path) -> list[str]:
     return [
         "prometheus",
         f"--config.file={home / 'settings' / 'prometheus.yml'}",
-        f"--storage.tsdb.path={home / 'data'}",
+        f"--storage.tsdb.path={data}",
         f"--web.listen-address={LOOPBACK}:{port}",
     ]
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import floor, inf
 from typing import NamedTuple
 
@@ -43,16 +43,23 @@ class Watch:
         self._known = -inf  # every node's CPU time is known up to here
 
     def read(self, status: str) -> None:
-        self.status = status
         # Samples first, so that the meter never passes an end whose event it has yet to read.
-        for sample in parse_samples(self._tail.new_lines()):
+        self.add(parse_samples(self._tail.new_lines()))
+        self.run.read_events()
+        self.update(status)
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
             self._recent[sample.node].append(sample)
             self.latest[sample.node], self.clock = sample, max(self.clock, sample.time)
-        self.run.read_events()
+
+    def update(self, status: str, known: float | None = None) -> None:
+        """`known` is the time up to which it has every node's samples, if the caller can tell."""
+        self.status = status
         if not all(node.name in self.latest for node in self._experiment.topology.clients):
             return
         if status == "running":
-            self._known = max(self._known, self._horizon())
+            self._known = max(self._known, self._horizon() if known is None else known)
             self._integrate()
         else:
             self._settle()
@@ -89,7 +96,7 @@ class Watch:
         tally, metered = self.run.tally, self._known
         if (start := metering_start(self._experiment, tally)) is not None:
             metered = start + self.metered_seconds
-            over = self.job_states["finished"] == self.jobs
+            over = self.job_states["finished"] == self.jobs > 0
             end = min(self._known, tally.ended) if over else self._known
             if (seconds := floor((end - metered) / self._window) * self._window) > 0:
                 nodes = [node.name for node in self._experiment.topology.clients]

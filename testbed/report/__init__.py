@@ -1,5 +1,6 @@
 """Figures and pages. See docs/report.md."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -8,21 +9,24 @@ from testbed.errors import BadInput
 from testbed.results.folder import hand_to_user
 from testbed.storage import DiskFull, shortened, write_whole
 
-FigureFormat = Literal["svg", "pdf"]
+FigureFormat = Literal["svg", "pdf", "png"]
 
 
 def write_report(
     *runs: str | PathLike[str],
     out: str | PathLike[str] | None = None,
     figures: FigureFormat | None = None,
+    tables: Literal["latex"] | None = None,
+    only: Sequence[str] = (),
 ) -> Path:
     """Write the page of one run folder, or a comparison of several, and give its path.
 
-    With `figures`, each figure is also saved in that format, in `figures_folder(page)`.
+    With `figures`, each figure is also saved in that format, in `figures_folder(page)`, or
+    `only` those of these names. `tables` saves the key figures there.
     """
     # Only now: Matplotlib takes a second to load.
-    from testbed.report.comparison import MOST_RUNS, comparison_page
-    from testbed.report.page import save_figure
+    from testbed.report.comparison import MOST_RUNS, comparison_page, key_figures
+    from testbed.report.for_print import chosen, save_figures, save_table
     from testbed.report.run_page import run_page
     from testbed.report.stored import StoredRun
 
@@ -37,13 +41,14 @@ def write_report(
     try:
         stored = [StoredRun(folder) for folder in folders]
         text, charts = run_page(*stored) if len(stored) == 1 else comparison_page(stored)
+        charts = chosen(charts, only)
         write_whole(page, text)
         hand_to_user(page)
         if figures:
-            (folder := figures_folder(page)).mkdir(exist_ok=True)
-            for chart in charts:
-                save_figure(chart.figure, file := folder / f"{chart.name}.{figures}")
-                hand_to_user(folder, file)
+            save_figures(charts, figures_folder(page), figures)
+        if tables:
+            headings = ["", *(folder.resolve().name for folder in folders)]
+            save_table(headings, key_figures(stored), 1, figures_folder(page) / "table.tex")
     except DiskFull:
         raise
     except OSError as error:

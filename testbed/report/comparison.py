@@ -48,7 +48,6 @@ def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
         Chart("critical-paths", "Why each took that long", caption, paths),
         _curves(labelled, unit),
     ]
-    has_carbon = any(run.experiment.power.carbon for run in runs)
     page = render(
         "comparison.html",
         title=f"{len(runs)} runs compared",
@@ -57,14 +56,15 @@ def comparison_page(runs: Sequence[StoredRun]) -> tuple[str, list[Chart]]:
         modes=sorted(modes),
         tones=key.TONES,
         settings=differences(runs),
-        figures=[
-            _row(headline, runs)
-            for headline in _IN_TABLE
-            if has_carbon or headline is not key.CARBON
-        ],
+        figures=key_figures(runs),
         charts=charts,
     )
     return page, charts
+
+
+def key_figures(runs: Sequence[StoredRun]) -> list[list[str]]:
+    has_carbon = any(run.experiment.power.carbon for run in runs)
+    return [_row(each, runs) for each in _IN_TABLE if has_carbon or each is not key.CARBON]
 
 
 def differences(runs: Sequence[StoredRun]) -> list[list[str]]:
@@ -140,7 +140,9 @@ def _bars(runs: Mapping[str, StoredRun]) -> Chart:
         axes.spines["bottom"].set_visible(False)
         axes.tick_params(length=0)
     panels[0].invert_yaxis()
-    return Chart("figures", "At a glance", "Each panel has its own scale, from zero.", figure)
+    return Chart(
+        "figures", "At a glance", "Each panel has its own scale, from zero.", figure, is_wide=True
+    )
 
 
 def _curves(runs: Mapping[str, StoredRun], unit: str) -> Chart:

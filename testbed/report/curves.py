@@ -31,6 +31,22 @@ def traffic(run: StoredRun) -> Chart:
     return Chart("traffic", "Traffic", caption, figure)
 
 
+def link_traffic(run: StoredRun) -> Chart:
+    """For a cluster that moved no files of ours."""
+    figure, sent = new_figure(2.5), {}
+    for node, series in run.series.items():
+        so_far = np.interp(run.began + run.times, series.time, series.sent_bytes)
+        sent[node] = so_far - so_far[0]
+    busiest = sorted(sent, key=lambda node: -sent[node][-1])[: len(COLOURS)]
+    axes, (factor, prefix) = figure.subplots(), scale(sent[busiest[0]][-1])
+    for node in busiest:
+        axes.plot(run.times, sent[node] / factor, label=f"{short(node)}: {size(sent[node][-1])}")
+    keys = [*axes.lines, *mark_faults(axes, run)]
+    axes.set(xlim=(0, run.seconds), xlabel=run.time_label, ylabel=f"{prefix}B so far")
+    figure.legend(handles=keys, loc="outside upper center", ncols=4)
+    return Chart("links", "Traffic", "What the busiest nodes sent, headers included.", figure)
+
+
 def currents_and_losses(run: StoredRun, curves: PowerCurves) -> Chart:
     figures, edges = run.summary["power"], curves.edges
     stacked = bool(figures["stacks"])

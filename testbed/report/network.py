@@ -63,7 +63,7 @@ def network(topology: Topology) -> Chart:
         caption += f" {_backbone(len(graph), topology.links)}"
     if rest := [group.count or 1 for group in groups if group.name not in largest]:
         caption += f" Not drawn: {count(sum(rest), 'node')} in {count(len(rest), 'more group')}."
-    return Chart("topology", "Topology", caption, figure)
+    return Chart("topology", "Topology", caption, figure, is_wide=True)
 
 
 def _lay_out(

@@ -24,8 +24,21 @@ from testbed.storage import replacing
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PURPLE, SKY, INK, GREY = "#cc79a7", "#56b4e9", "#1f2933", "#9aa5b1"
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, INK, GREY)
+# One for each colour, so that series can be told apart in grey.
+DASHES: tuple[Any, ...] = (
+    "-",
+    "--",
+    ":",
+    "-.",
+    (0, (6, 1)),
+    (0, (3, 1, 1, 1, 1, 1)),
+    "-",
+    (0, (1, 3)),
+)
+MARKERS = "os^Dv<>P"
 WIDTH = 9.0  # inches, which fill the page
 
+_PRINT_DPI = 300
 _TEMPLATES = Path(__file__).parent / "templates"
 _STYLE: dict[str, Any] = {
     "axes.edgecolor": GREY,
@@ -60,6 +73,7 @@ class Chart:
     title: str
     caption: str
     figure: Figure
+    is_wide: bool = False  # in a paper, it needs both columns
 
 
 @style()
@@ -77,7 +91,7 @@ def inline_svg(figure: Figure) -> Markup:
 def save_figure(figure: Figure, path: Path) -> None:
     """In the format that the path's ending names."""
     drawing = io.BytesIO()  # a PDF that fails midway on the disk cannot even be closed
-    figure.savefig(drawing, format=path.suffix[1:])
+    figure.savefig(drawing, format=path.suffix[1:], dpi=_PRINT_DPI)
     with replacing(path) as draft:
         draft.write_bytes(drawing.getvalue())
 

@@ -51,7 +51,7 @@ def population(topology: Topology) -> Chart:
         f"What was drawn for the {count(len(draws), 'node')}. Each curve gives the share of nodes "
         "at or below a value, leaving out those with no limit. The values are in nodes.json."
     )
-    return Chart("population", "Population", caption, figure)
+    return Chart("population", "Population", caption, figure, is_wide=True)
 
 
 def nodes_online(run: StoredRun) -> Chart:

@@ -71,7 +71,7 @@ def _draw_intensity(axes: Axes, intensity: Intensity, edges: Array) -> None:
 def energy_shares(run: StoredRun) -> Iterator[tuple[str, str, str]]:
     """The idle share, and the jobs that used most."""
     power = run.summary["power"]
-    if "job_energy_joules" not in power or not (total := power["total_energy_joules"]):
+    if not power.get("job_energy_joules") or not (total := power["total_energy_joules"]):
         return
     names = dict(enumerate(job["name"] for job in run.summary.get("jobs", [])))
     jobs = sorted(enumerate(power["job_energy_joules"]), key=lambda job: -job[1])

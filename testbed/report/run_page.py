@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from testbed.report import headlines as key
 from testbed.report.critical_path import awaited, totals
-from testbed.report.curves import currents_and_losses, traffic
+from testbed.report.curves import currents_and_losses, link_traffic, traffic
 from testbed.report.network import network
 from testbed.report.page import Chart, render, style
 from testbed.report.population import nodes_online, population
@@ -31,7 +31,8 @@ def run_page(run: StoredRun) -> tuple[str, list[Chart]]:
         nodes=count(len(run.experiment.topology.clients), "node"),
         scheduler=run.experiment.scheduler.name,
         cards=list(_cards(run)),
-        waits=list(path_in_words(run)),
+        waits=list(path_in_words(run)) if run.tally.jobs else [],
+        has_jobs=run.experiment.has_workload,
         faults=list(_faults(run)),
         shares=list(energy_shares(run)),
         charts=charts,
@@ -60,7 +61,8 @@ def path_in_words(run: StoredRun) -> Iterator[Markup]:
 
 
 def _charts(run: StoredRun) -> Iterator[Chart]:
-    if run.seconds:
+    has_jobs = run.experiment.has_workload
+    if run.seconds and has_jobs:
         caption = "The whole critical path, summed by what it waited for."
         bars = key.path_bars({"": totals(run.path)}, run.time_label.partition(" since")[0])
         yield Chart("critical-path", "Why it took that long", caption, bars)
@@ -68,13 +70,15 @@ def _charts(run: StoredRun) -> Iterator[Chart]:
     groups = [group for group in run.experiment.topology.nodes if group.count != 0]
     if any(group.drawn for group in groups):
         yield population(run.experiment.topology)
-    if run.seconds:
-        if any(group.is_ever_offline for group in groups):
-            yield nodes_online(run)
+    if run.seconds and any(group.is_ever_offline for group in groups):
+        yield nodes_online(run)
+    if run.seconds and has_jobs:
         if len(run.experiment.topology.clients) > MOST_ROWS:
             yield activity(run)
         yield timeline(run)
         yield traffic(run)
+    elif run.seconds:
+        yield link_traffic(run)
     if run.power:
         yield total_power(run, run.power)
         yield currents_and_losses(run, run.power)
@@ -101,10 +105,13 @@ def _cards(run: StoredRun) -> Iterator[tuple[str, str, str]]:
         key.CARBON: "of CO₂, modelled",
         key.STACK_LOSS: f"modelled; {conventional} if conventional",
     }
+    if not run.experiment.has_workload:
+        yield "Up for", seconds(run.seconds), "with no job"
+        notes |= dict.fromkeys([key.TURNAROUND, key.SENT, key.PEERS])
     for headline, note in notes.items():
         if note is not None and (value := headline.of(summary)) is not None:
             yield headline.label, headline.write(value), note
-    if summary["faults"] or summary["reissues"]:
+    if run.tally.jobs and (summary["faults"] or summary["reissues"]):
         wasted = summary["wasted_core_seconds"] / (summary["core_seconds"] or 1)
         yield "Reissues", f"{summary['reissues']:,}", f"{wasted:.0%} of CPU time wasted"
     if lost := summary.get("lost_core_seconds"):

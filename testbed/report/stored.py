@@ -37,7 +37,7 @@ class StoredRun:
         for event in read_events(folder.events):
             self.tally.add(event)
             self.history.add(event)
-        self._series = read_series(folder.samples)
+        self.series = read_series(folder.samples)
         self.ended = self.tally.ended
         self.began = self.ended if self.tally.began is None else self.tally.began
         self.seconds = self.ended - self.began
@@ -47,7 +47,8 @@ class StoredRun:
     def time_label(self) -> str:
         """A saved figure has no page around it to say that it is simulated."""
         simulated = self.summary["mode"] == "simulated"
-        return f"{'Simulated seconds' if simulated else 'Seconds'} since the first submission"
+        start = "the first submission" if self.experiment.has_workload else "the cluster was ready"
+        return f"{'Simulated seconds' if simulated else 'Seconds'} since {start}"
 
     @cached_property
     def path(self) -> list[Wait]:
@@ -61,7 +62,7 @@ class StoredRun:
     @cached_property
     def power(self) -> PowerCurves | None:
         """Losses are worked out in the meter's own windows, and only then thinned."""
-        meter = run_meter(self.experiment, self.tally, self._series)
+        meter = run_meter(self.experiment, self.tally, self.series)
         model, names = self.experiment.power, [n.name for n in self.experiment.topology.clients]
         if not self.seconds or not meter.currents(names[:1])[1].size:
             return None

@@ -10,6 +10,7 @@ from testbed.experiment import Experiment
 from testbed.mapreduce.shuffle import concatenate
 from testbed.results.figures import Circumstances, summarise
 from testbed.results.folder import RunFolder, part_name
+from testbed.results.injected import with_injected
 from testbed.results.integrity import seal
 from testbed.results.summary import Summary
 from testbed.results.tally import RunState
@@ -26,6 +27,8 @@ def conclude_run(
     state: RunState,
     run: Circumstances,
 ) -> Summary:
+    if state.tally.injected:
+        folder.describe(experiment := with_injected(experiment, state.tally))
     try:
         parts = {
             number: _collect(
@@ -58,7 +61,7 @@ def _judge(
         if not run.interrupted:
             if tally.jobs:
                 verdicts.extend(state.audit.checks(experiment))
-            if not tally.failures:
+            if experiment.has_workload and not tally.failures:
                 verdicts.append(files.links_carried_the_files(tally.sent, tally.received, series))
             verdicts.extend(_check_outputs(staged, parts, scratch))
     except KeyboardInterrupt:  # the sequential run can be long

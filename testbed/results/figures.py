@@ -125,6 +125,8 @@ def run_meter(experiment: Experiment, tally: Tally, series: Mapping[str, Series]
 
 
 def metering_start(experiment: Experiment, tally: Tally) -> float | None:
+    if not experiment.has_workload:
+        return tally.began
     return next((job.submitted for job in _counted_jobs(experiment, tally).values()), None)
 
 

@@ -34,8 +34,10 @@ class RunFolder:
                 (folder.path / "logs").mkdir()  # of two runs that race for a folder, one fails here
                 folder.events.touch()
                 folder.samples.touch()
-                copies = folder._copy(experiment.files)
-                write_whole(folder.experiment, dump_experiment(experiment, copies))
+                for file, copy in folder._copies(experiment).items():
+                    copy.parent.mkdir(exist_ok=True)
+                    shutil.copyfile(file, copy)
+                folder.describe(experiment)
                 if experiment.topology.is_drawn:
                     rows = (json.dumps(draw._asdict()) for draw in experiment.topology.draws())
                     write_whole(folder.nodes, "[\n" + ",\n".join(rows) + "\n]\n")
@@ -45,14 +47,15 @@ class RunFolder:
             raise BadInput(f"{error.filename}: {error.strerror}. Give another --out.") from None
         return folder
 
-    def _copy(self, files: list[str]) -> dict[str, str]:
-        """Keep the experiment's tables, so that the run can be repeated. Gives their new paths."""
-        copies = {}
-        for number, file in enumerate(files, start=1):
-            self.population.mkdir(exist_ok=True)
-            copy = shutil.copyfile(file, self.population / f"{number}-{Path(file).name[-60:]}")
-            copies[file] = copy.relative_to(self.path).as_posix()
-        return copies
+    def describe(self, experiment: Experiment) -> None:
+        copies = self._copies(experiment).items()
+        paths = {file: copy.relative_to(self.path).as_posix() for file, copy in copies}
+        write_whole(self.experiment, dump_experiment(experiment, paths))
+
+    def _copies(self, experiment: Experiment) -> dict[str, Path]:
+        """Where the experiment's tables are kept, so that the run can be repeated."""
+        files = enumerate(experiment.files, start=1)
+        return {file: self.population / f"{n}-{Path(file).name[-60:]}" for n, file in files}
 
     @property
     def population(self) -> Path:
@@ -89,6 +92,12 @@ class RunFolder:
 
     def log(self, node: str) -> Path:
         return self.path / "logs" / file_name(node, ".log")
+
+    def service_log(self, service: str, node: str) -> Path:
+        return self.path / "logs" / file_name(node, ".services") / file_name(service, ".log")
+
+    def capture(self, node: str) -> Path:
+        return self.path / "captures" / file_name(node, ".pcap")
 
     @property
     def parts(self) -> list[Path]:

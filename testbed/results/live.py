@@ -6,6 +6,7 @@ from pathlib import Path
 from testbed import events
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
+from testbed.results.injected import with_injected
 from testbed.results.tally import Tally
 
 
@@ -20,20 +21,22 @@ class LiveRun:
         if self._events.began_again:
             self._forget()
         for line in lines:
-            self._add(events.parse_event(line))
+            self.add(events.parse_event(line))
 
     def _forget(self) -> None:
         self.tally = Tally()
         self.down: set[str] = set()
         self.in_force: dict[int, list[str]] = {}  # by the fault's number, the nodes that it hit
 
-    def _add(self, event: events.Event) -> None:
+    def add(self, event: events.Event) -> None:
         self.tally.add(event)
         match event:
             case events.NodeKilled() | events.NodeLost():
                 self.down.add(event.node)
             case events.NodeRestarted():
                 self.down.discard(event.node)
+            case events.FaultInjected():
+                self.experiment = with_injected(self.experiment, self.tally)
             case events.FaultFired():
                 self.in_force[event.fault] = event.nodes
             case events.FaultEnded():

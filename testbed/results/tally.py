@@ -33,6 +33,10 @@ class Tally:
         self.failures: list[str] = []
         self.warnings: dict[str, str] = {}  # the first of each kind
         self.fired: dict[int, events.FaultFired] = {}  # by the fault's number
+        self.fault_ends: dict[int, float] = {}
+        self.injected: list[events.FaultInjected] = []
+        self.run_id = ""  # on containers
+        self._ready: float | None = None
         self.network: dict[str, str] = {}
         self.strains: dict[str, str] = {}  # by kind, why the machine distorted the run
         self.machine: dict[str, float] = {}  # what the verdict on its fidelity rests on
@@ -95,6 +99,12 @@ class Tally:
                 _switch(self.outages.setdefault(event.node, []), is_down, event.time)
             case events.FaultFired():
                 self.fired[event.fault] = event
+            case events.FaultEnded():
+                self.fault_ends[event.fault] = event.time
+            case events.FaultInjected():
+                self.injected.append(event)
+            case events.ClusterReady():
+                self._ready = event.time
             case events.MachineMeasured():
                 self.machine = event.figures
             case events.MachineRecovered():
@@ -102,6 +112,7 @@ class Tally:
             case events.MachineStrained():
                 self.strains[event.kind] = event.reason
             case events.NetworkBuilt():
+                self.run_id = event.run
                 self.network = {
                     "delay": event.delay,
                     "congestion_control": event.congestion_control,
@@ -110,7 +121,7 @@ class Tally:
     @property
     def began(self) -> float | None:
         """When the first job was submitted, which is when every node could work."""
-        return next((job.submitted for job in self.jobs.values()), None)
+        return next((job.submitted for job in self.jobs.values()), self._ready)
 
     @property
     def ended(self) -> float:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from testbed.cluster import Condition, Cut
+from testbed.clusters import Condition, Cut
 from testbed.events import Record
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder

@@ -10,7 +10,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from testbed.boinc.world import CONNECT_SECONDS, Unreachable
-from testbed.cluster import Condition, Cut
+from testbed.clusters import Condition, Cut
 from testbed.experiment import Experiment
 from testbed.experiment.links import FRAME_BYTES, Link
 from testbed.experiment.topology import Node

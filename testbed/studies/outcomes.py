@@ -36,7 +36,7 @@ class Ended(NamedTuple):
     def of(cls, run: Run, sweep: SweepFolder) -> "Ended":
         seed, folder = run.experiment.seed, sweep.of(run)
         if summary := sweep.summary(run):
-            return cls(seed, folder, summary, "; ".join(failures(summary)), _figures(summary))
+            return cls(seed, folder, summary, "; ".join(failures(summary)), figures_of(summary))
         return cls(seed, folder, None, sweep.crash(run), {})
 
     @property
@@ -155,7 +155,7 @@ def _cells(count: str, name: str, estimate: Estimate | None) -> Row:
     return dict(zip((count, name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
-def _figures(summary: Summary) -> dict[str, float]:
+def figures_of(summary: Summary) -> dict[str, float]:
     from_lists = {
         "response_by_size": {
             each["maps"]: each["mean_seconds"] for each in summary["response_by_size"]

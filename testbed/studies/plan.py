@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -16,6 +17,7 @@ from ruamel.yaml.error import YAMLError
 
 from testbed.errors import BadInput
 from testbed.experiment import Experiment, load_experiment
+from testbed.experiment.loading import as_json
 from testbed.experiment.workload import Job, job_settings
 from testbed.mapreduce.splits import join
 from testbed.storage import writing
@@ -83,14 +85,14 @@ class Sweep:
 
     def __init__(
         self,
-        source: str,
+        source: str | Mapping[str, Any],
         overrides: Sequence[str],
         vary: Sequence[str],
         repeat: int,
         simulate: bool,
         undilated: bool = False,
     ) -> None:
-        if undilated and source.lower() == "demo" and not os.path.isfile(source):
+        if undilated and str(source).lower() == "demo" and not os.path.isfile(str(source)):
             overrides = [*_UNDILATED_DEMO, *overrides]
         self._source, self._overrides, self._undilated = source, overrides, undilated
         self._read_once = cache(
@@ -151,6 +153,15 @@ def require_few_enough(runs: int) -> None:
         raise BadInput(
             f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer values or repeats."
         )
+
+
+def as_flag(key: str, values: Iterable[object]) -> str:
+    """What follows `--vary`. Plain words go unquoted, so that they read well as labels."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise BadInput(f"`vary` needs a list of values for {key}.")
+    plain = re.compile(r"\w[\w./%-]*")
+    written = (v if isinstance(v, str) and plain.fullmatch(v) else as_json(v) for v in values)
+    return f"{key}={','.join(written)}"
 
 
 def _axis(flag: str) -> tuple[str, list[str]]:

@@ -4,30 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from testbed.report.page import Chart, new_figure, style
+from testbed.report.page import Chart
 from testbed.studies import estimates
+from testbed.studies.charts import chart_of, title_of, worth_showing
 from testbed.studies.execution import Watcher, execute_runs, executor_for
 from testbed.studies.folder import SweepFolder
 from testbed.studies.outcomes import Outcome, TextTable, means_csv, shown
-from testbed.studies.page import Findings, plot_means, publish
+from testbed.studies.page import Findings, publish
 from testbed.studies.plan import Sweep, describe
 from testbed.words import count
-
-# The figures on the page: a title, and what to multiply by for its unit.
-_PLOTTED = {
-    "turnaround_seconds": ("Turnaround, s", 1),
-    "mean_response_seconds": ("Mean response, s", 1),
-    "server_upload_bytes": ("Server upload, MB", 1e-6),
-    "peer_bytes": ("Between peers, MB", 1e-6),
-    "core_seconds": ("CPU, core-s", 1),
-    "wasted_core_seconds": ("Wasted CPU, core-s", 1),
-    "lies_accepted": ("Lies accepted", 1),
-    "power.stack_loss_watts": ("Modelled stack loss, W", 1),
-    "power.total_energy_joules": ("Modelled energy, kJ", 1e-3),
-    "power.peak_watts": ("Modelled peak, W", 1),
-    "power.carbon_grams": ("Modelled CO₂, g", 1),
-}
-_MAX_SERIES = 8  # one for each colour
 
 Compared = Sequence[tuple[Outcome, Outcome]]
 
@@ -46,7 +31,7 @@ def run_sweep(sweep: Sweep, out: Path, ray_address: str | None, watcher: Watcher
             for each in outcomes.values()
         ]
         folder.write("means.csv", means_csv(compared))
-        figures = _worth_showing(list(outcomes.values()))
+        figures = worth_showing([run for each in outcomes.values() for run in each.summaries])
         return publish(
             folder,
             f"Sweep of {first.experiment.name}",
@@ -71,19 +56,6 @@ def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield f"The means of CO₂ leave out {count(short, 'run')} that outlasted the carbon file."
 
 
-def _worth_showing(outcomes: Sequence[Outcome]) -> list[str]:
-    """Not those that are always nothing, nor one job's response, which is its turnaround."""
-    figures = [
-        name
-        for name, (_, factor) in _PLOTTED.items()
-        if any(value * factor >= 0.005 for each in outcomes for value in each[name].values())
-    ]
-    summaries = (summary for each in outcomes for summary in each.summaries)
-    jobs = (sum(size["jobs"] for size in summary["response_by_size"]) for summary in summaries)
-    several = max(jobs, default=0) > 1
-    return [name for name in figures if several or name != "mean_response_seconds"]
-
-
 def _tables(sweep: Sweep, compared: Compared, figures: Sequence[str]) -> Iterator[TextTable]:
     def cells(outcome: Outcome, baseline: Outcome | None = None) -> Iterator[str]:
         for name in figures:
@@ -91,9 +63,9 @@ def _tables(sweep: Sweep, compared: Compared, figures: Sequence[str]) -> Iterato
             found = (
                 estimates.difference(sample, baseline[name]) if baseline else estimates.mean(sample)
             )
-            yield shown(found and found.scaled(_PLOTTED[name][1]), signed=bool(baseline))
+            yield shown(found and found.scaled(title_of(name)[1]), signed=bool(baseline))
 
-    titles = [_PLOTTED[name][0] for name in figures]
+    titles = [title_of(name)[0] for name in figures]
     yield TextTable(
         "Means, with 95% intervals",
         [*sweep.axes, "Runs", *titles],
@@ -111,24 +83,7 @@ def _tables(sweep: Sweep, compared: Compared, figures: Sequence[str]) -> Iterato
         yield TextTable(title, [*sweep.axes, "Pairs", *titles], rows)
 
 
-@style()
 def _chart(sweep: Sweep, compared: Compared, name: str) -> Chart:
-    """The first key runs along the axis, and the others make the series."""
-    (key, ticks), (title, factor) = next(iter(sweep.axes.items()), ("", [""])), _PLOTTED[name]
-    series: dict[str, list[estimates.Estimate | None]] = {}
-    for outcome, _ in compared:
-        others = {k: v for k, v in outcome.setting.labels.items() if k != key}
-        found = estimates.mean(outcome[name])
-        series.setdefault(describe(others), []).append(found and found.scaled(factor))
-    caption = "Means of the runs that succeeded, with 95% intervals."
-    if len(series) > _MAX_SERIES:
-        caption += f" These are the first {_MAX_SERIES} of {len(series)} series."
-    figure = new_figure(2.8)
-    axes = figure.subplots()
-    quantities = all(tick[:1].isdigit() for tick in ticks)
-    drawn = dict(list(series.items())[:_MAX_SERIES])
-    plot_means(axes, [tick[:30] for tick in ticks], drawn, joined=quantities)
-    axes.set(xlabel=key, ylabel=title)
-    if len(series) > 1:
-        figure.legend(loc="outside right upper")
-    return Chart(name, title.rpartition(",")[0], caption, figure)
+    means = ((each.setting.labels, estimates.mean(each[name])) for each, _ in compared)
+    scaled = [(labels, found and found.scaled(title_of(name)[1])) for labels, found in means]
+    return chart_of(scaled, name, next(iter(sweep.axes), ""))

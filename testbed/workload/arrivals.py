@@ -35,6 +35,8 @@ class Arrival(NamedTuple):
 
 def arrivals(experiment: Experiment) -> list[Arrival]:
     """In order of time. A job's id is its place in the list or the trace."""
+    if not experiment.has_workload:
+        raise BadInput("workload: this is required. Add it, or use `testbed up`, which needs none.")
     workload = experiment.workload
     if isinstance(workload, Trace):
         found = (

@@ -49,9 +49,8 @@ class Staged:
 
 def stage(experiment: Experiment, folder: Path, *, emulated: bool) -> Staged:
     """Only on containers are tasks paced, and does a modelled job's input have bytes."""
-    about_the_cap = list(check_cap(experiment))
     stager = _Stager(experiment, stream := arrivals(experiment), Disk(folder), emulated)
-    stager.staged.warnings += about_the_cap
+    stager.staged.warnings += check_cap(experiment)
     stager.staged.policy_source = copy_policy(experiment.scheduler, folder / "policy")
     for file in policy_files(experiment.scheduler).values():
         stager.staged.hashes[str(file)] = _sha256(file)

@@ -22,6 +22,8 @@ def faults_that_never_fire(
 
 def _why_never(when: When, experiment: Experiment, plans: list[JobPlan]) -> str | None:
     kind = when.event.partition("_")[0]
+    if not experiment.has_workload and kind != "node":
+        return "the cluster runs no job."
     if kind in STAGE_KINDS and not any(plan.unit_count(kind) for plan in plans):
         return f"no job has a {kind} stage."
     if when.event in ("map_lost", "map_recomputed") and experiment.boinc.transfers != "peers-only":

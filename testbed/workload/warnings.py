@@ -41,8 +41,14 @@ def warnings_about(experiment: Experiment, staged: Staged, simulate: bool) -> It
     if left_over and experiment.scheduler.name in ("greenmap", "balanced"):
         yield f"these nodes are in no stack: {', '.join(left_over)}."
     for_good = any(not fault.lasts and fault.kind in _STOPPING for fault in experiment.faults)
-    if for_good and not simulate and (deadline := experiment.boinc.deadline) >= 600:
+    waits = for_good and experiment.has_workload and not simulate
+    if waits and (deadline := experiment.boinc.deadline) >= 600:
         yield f"a stopped node's tasks wait {deadline:g} s to be reissued. Lower `boinc.deadline`."
+    images = [group.name for group in experiment.topology.nodes if group.image]
+    if simulate and (experiment.services or experiment.capture or images):
+        yield "the twin has no containers, so it leaves out services, captures and images."
+    elif images and experiment.has_workload:
+        yield f"the image of {listed(images)} is for services and commands. Tasks do not use it."
     if simulate and any(node.client == "stock" for node in experiment.topology.clients):
         yield "the twin runs stock clients as plain ones, without the real program's pauses."
     for real in {real.settings.label: real for real in staged.real.values()}.values():

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
-from helpers import run, write_experiment
+from helpers import GRID, run, write_experiment
 from monitored import MONITORING, ODD_NAME, dashboards, free_port, get, monitor, require, until
 
 from testbed.monitoring import grafana
@@ -37,6 +37,7 @@ def watched(tmp_path_factory):
         server={"up": "4Mbit/s"},
         workload={"input": {"generate": "1MB"}, "maps": 4, "reduces": 2, "combine": False},
         boinc={"deadline": "10s"},
+        power={"cap": "1kW", "carbon": GRID},
         faults=[
             {"kind": "kill", "node": ODD_NAME, "at": "0s", "for": "3s"},
             {"kind": "link", "node": "n-1", "up": "2Mbit/s", "at": "1s", "for": "3s"},

@@ -7,8 +7,8 @@ import socket
 import subprocess
 
 import pytest
-from helpers import REPOSITORY, cli, simulate
-from monitored import MONITORING, ODD_NAME, dashboards, monitor, require, until
+from helpers import GRID, REPOSITORY, cli, simulate
+from monitored import MONITORING, ODD_NAME, dashboards, is_alive, monitor, require, until
 
 psutil = pytest.importorskip("psutil")
 
@@ -32,18 +32,41 @@ def test_a_run_shorter_than_a_scrape_is_kept_and_nothing_outlives_the_monitor(tm
         for board in dashboards():
             assert prometheus.drawn(board["annotations"]["list"][0], label)
             for panel in board["panels"]:
-                assert panel["type"] != "stat" or prometheus.drawn(panel["targets"][0], label)
+                is_total = panel["type"] == "stat" and panel["title"] != "Carbon"  # it has no file
+                assert not is_total or prometheus.drawn(panel["targets"][0], label)
 
         prometheus.process.kill()
         until(lambda: not any(map(is_alive, family)))
 
 
-def is_alive(process):
-
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+def test_stored_runs_fill_every_panel(tmp_path):
+    nodes = [{"name": "n", "count": 4, "up": "1Mbit/s"}, {"name": ODD_NAME}]
+    model = {"input": "8MB", "map_output": "8MB", "output": "1MB", "map": "10min"}
+    sections = {
+        "workload": {"maps": 8, "reduces": 2, "model": model},
+        "power": {"cap": "1kW", "carbon": GRID},
+        "faults": [{"kind": "kill", "node": "n-1", "at": "5min", "for": "5min"}],
+    }
+    results = [simulate(tmp_path / str(n), nodes, seed=n, **sections) for n in (1, 2)]
+    with monitor(tmp_path, stored=[each.folder for each in results]) as prometheus:
+        assert re.search(
+            r"is 30 s of the stored runs:\n  http://127.0.0.1:\d+/\S+", prometheus.said
+        )
+        prometheus.began -= 400
+        for label, result in zip(["1-run", "2-run"], results, strict=True):
+            energy = f'testbed_total_energy_joules_total{{run="{label}"}}'
+            [series] = prometheus.history(energy)
+            total = result.summary["power"]["total_energy_joules"]
+            assert float(series["values"][-1][1]) == pytest.approx(total, rel=0.001)
+            assert len({value for _, value in series["values"]}) > 50
+        for board in dashboards():
+            runs = ["1-run", "2-run"] if board["uid"] == "testbed-compare" else ["1-run"]
+            targets = [target for panel in board["panels"] for target in panel["targets"]]
+            for target in targets:
+                found = prometheus.drawn(target, "|".join(runs))
+                assert len(found) >= len(runs), target["expr"]
+            assert prometheus.drawn(board["annotations"]["list"][0], runs[0])
+            assert board["refresh"] == "5s"
 
 
 @pytest.mark.parametrize(

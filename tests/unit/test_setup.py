@@ -53,10 +53,18 @@ def test_the_demo_gets_only_prometheus_and_its_service_is_kept_off(tmp_path):
 @pytest.mark.parametrize("broken", ["chromium", "prometheus"])
 def test_the_tests_get_more_and_one_failure_stops_nothing(tmp_path, broken):
     requests = set_up(tmp_path, "--tests", broken=broken)
-    assert packages(requests) == ["prometheus", "boinc-client", "chromium"]
+    assert packages(requests) == [
+        "prometheus",
+        "boinc-client",
+        "etcd-server",
+        "texlive-latex-base",
+        "chromium",
+    ]
+    assert "systemctl disable --now etcd.service" in requests
     assert "systemctl unmask --runtime prometheus.service" in requests
     assert "systemctl disable --now boinc-client.service" in requests
 
 
 def test_services_that_the_user_has_are_not_touched(tmp_path):
-    assert not set_up(tmp_path, "--tests", present="boinc-client chromium", own_unit="prometheus")
+    present = "boinc-client etcd-server etcd-client texlive-latex-base chromium"
+    assert not set_up(tmp_path, "--tests", present=present, own_unit="prometheus")

@@ -121,6 +121,14 @@ def needs_of(
     return Needs(forecast.task_cores, other * start_seconds, (least_share, max(shares)), headroom)
 
 
+def pace_without_jobs(experiment: Experiment) -> Pace:
+    """The user's own software follows the wall clock, so `auto` does not slow the cluster."""
+    shares = [node.speed * experiment.cpu_scale for node in experiment.topology.clients]
+    needs = Needs(experiment.real_cores, 0, (max(LEAST_CORE_SHARE, min(shares)), max(shares)), 0)
+    dilation = 1.0 if experiment.dilation == "auto" else experiment.dilation
+    return Pace(dilation, 1.0, needs, usable_cores())
+
+
 def choose_pace(experiment: Experiment, needs: Needs, spare_cores: float) -> Pace:
     idle_nodes = _IDLE_NODE_CORES * len(experiment.topology.everyone)
     spare_cores, dilation = max(LEAST_SPARE_CORES, spare_cores - idle_nodes), experiment.dilation

@@ -1,5 +1,7 @@
 """The addresses of a run, which exist only in its own namespaces. The server is node 0."""
 
+import re
+from collections.abc import Sequence
 from ipaddress import IPv4Address
 
 GATEWAY = "10.1.255.254"  # every node's router, as it seems to the node
@@ -21,3 +23,12 @@ def router_address(router: int) -> str:
 
 def mac(kind: int, number: int) -> str:
     return f"02:00:00:{kind:02x}:{number >> 8:02x}:{number & 255:02x}"
+
+
+def is_host_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}", name))
+
+
+def hosts_file(names: Sequence[str]) -> str:
+    lines = (f"{data_address(n)} {name}\n" for n, name in enumerate(names) if is_host_name(name))
+    return "127.0.0.1 localhost\n" + "".join(lines)

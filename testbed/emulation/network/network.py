@@ -155,6 +155,12 @@ class Network:
         router.shape(port, node.down, queue_bytes, netem, f"to {node.name}")
         router.impair(port, node.up, node.down, self._experiment.random("link", node.name).random())
 
+    def allow_changes(self) -> None:
+        """Before a link fault that the experiment did not announce."""
+        self._changeable = True
+        for router in () if self._netem else self._routers.values():
+            router.delay("+")
+
     def partition(self, cuts: list[list[list[int]]]) -> None:
         """Make these the only cuts. Each has the numbers of its senders, then of its receivers."""
         rules = [f":cut{cut} - [0:0]" for cut in range(len(cuts))]

@@ -18,18 +18,29 @@ from testbed.experiment.links import Link
 class Router:
     def __init__(self, number: int, host: Host, delayed_ports: str | None, dilation: float) -> None:
         """What leaves by `delayed_ports`, an iptables pattern, goes through a delay line."""
-        self._queue = [f"-A FORWARD -o {delayed_ports} -j NFQUEUE"] if delayed_ports else []
+        self._queue: list[str] = []
+        self._rules: list[str] = []
+        self._impairments: dict[str, object] = {}  # by port
         self.number, self.host, self._dilation = number, host, dilation
         self._lock = threading.Lock()
         self._delay_line: subprocess.Popen[bytes] | None = None
         run(host, ["sysctl -qw net.ipv4.ip_forward=1", "ip link set lo up"])
         if delayed_ports:
+            self.delay(delayed_ports)
+
+    def delay(self, ports: str) -> None:
+        if not self._delay_line:
             # Without packages it starts quickly.
-            command = [sys.executable, "-IS", delay_line.__file__, str(dilation)]
-            self._delay_line = host.popen(command, stdin=subprocess.PIPE, stderr=None)
+            command = [sys.executable, "-IS", delay_line.__file__, str(self._dilation)]
+            self._delay_line = self.host.popen(command, stdin=subprocess.PIPE, stderr=None)
+            present = {port for port, _, _ in self.byte_counters()}
+            self._tell([each for port, each in self._impairments.items() if port in present])
+        self._queue = [f"-A FORWARD -o {ports} -j NFQUEUE"]
+        self.filter(self._rules)
 
     def filter(self, rules: list[str]) -> None:
         """Make these the only iptables rules."""
+        self._rules = rules
         run(self.host, ["iptables-restore <<END", "*filter", *rules, *self._queue, "COMMIT", "END"])
 
     def shape(self, port: str, link: Link, queue_bytes: int, netem: bool, where: str) -> None:
@@ -45,8 +56,9 @@ class Router:
         """Without netem, delay and loss are made here, in both directions of a port."""
         links = inward.dilated(self._dilation), outward.dilated(self._dilation)
         ways = ([link.delay, link.jitter, link.loss] for link in links)
+        self._impairments[port] = [port, *ways, seed]
         if self._delay_line:
-            self._tell([[port, *ways, seed]])
+            self._tell([self._impairments[port]])
 
     def packet_counts(self) -> tuple[int, int, int]:
         """How many passed its delay line, left it late, and were dropped before it."""

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from testbed.cluster import Behaviour
+from testbed.clusters import Behaviour
 from testbed.emulation.clock import Clock
-from testbed.emulation.ray.control import taking_calls
+from testbed.emulation.control import taking_calls
 from testbed.experiment import Experiment
 from testbed.experiment.topology import Node
 

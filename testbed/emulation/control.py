@@ -1,4 +1,4 @@
-"""Calls to an actor that is at work, over a Unix socket on its disk.
+"""Calls over a Unix socket: to an actor that is at work, or to the emulator from a command.
 
 A Ray actor that can take calls wakes 100 times a second to look for signals. Ours stay inside one
 long call instead, which leaves an idle node nearly silent, and take other calls here.
@@ -6,6 +6,7 @@ long call instead, which leaves an idle node nearly silent, and take other calls
 
 import asyncio
 import pickle
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -36,4 +37,16 @@ async def call(path: Path, method: str, *arguments: object) -> Any:
         writer.write_eof()
         if not (answer := await reader.read()):
             raise ConnectionResetError(f"no answer to `{method}`")
+    return pickle.loads(answer)
+
+
+def call_and_wait(path: Path, method: str, *arguments: object) -> Any:
+    """The same, for a caller that has no event loop of its own."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(path))
+        connection.sendall(pickle.dumps((method, arguments)))
+        connection.shutdown(socket.SHUT_WR)
+        with connection.makefile("rb") as reader:
+            if not (answer := reader.read()):
+                raise ConnectionResetError(f"no answer to `{method}`")
     return pickle.loads(answer)

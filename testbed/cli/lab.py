@@ -1,0 +1,121 @@
+"""The commands that start a cluster with no job, and act on a live one."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from testbed.cli.shared import ExperimentName, Overrides, exit_statuses
+from testbed.errors import BadInput, CannotEmulate
+
+if TYPE_CHECKING:
+    from testbed.emulation.lab.status import ClusterStatus
+    from testbed.lab.live import LiveCluster
+
+RunId = Annotated[
+    str | None,
+    typer.Option("--run", metavar="ID", help="Which live cluster: its id, or its run folder."),
+]
+
+
+def up(
+    experiment: ExperimentName,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. [default: new, in runs/]")
+    ] = None,
+) -> None:
+    """Start a cluster and its services with no job, and leave it running."""
+    with exit_statuses():
+        from testbed.experiment import load_experiment
+
+        loaded = load_experiment(experiment, overrides or ())
+        _require_root()
+        from testbed.lab.keeper import Keeper
+
+        keeper = Keeper(loaded, out, lambda note: print(note, file=sys.stderr))
+        _print_status(keeper.cluster.id, keeper.cluster.status())
+        print("`testbed exec NODE` opens a shell, and `testbed down` ends the cluster.", flush=True)
+        keeper.detach()
+
+
+def ps() -> None:
+    """List the live clusters, with their nodes and the faults in force."""
+    with exit_statuses():
+        _require_root()
+        from testbed.lab.live import live_clusters
+
+        if not (live := list(live_clusters())):
+            print("No cluster is live.")
+        for cluster, status in live:
+            _print_status(cluster.id, status)
+
+
+def execute(
+    node: Annotated[str, typer.Argument(metavar="NODE")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="By default, a shell.")
+    ] = None,
+    run: RunId = None,
+) -> None:
+    """Run a command in a node, and pass on its output and exit status."""
+    with exit_statuses():
+        words = _chosen(run).command_line(node, command or ())
+    os.execv(words[0], words)
+
+
+def inject(
+    fault: Annotated[
+        str | None, typer.Argument(metavar="FAULT", help="Like '{kind: kill, node: home-1}'.")
+    ] = None,
+    undo: Annotated[int | None, typer.Option(metavar="N", help="End that fault instead.")] = None,
+    run: RunId = None,
+) -> None:
+    """Apply a fault to a live cluster, and print its number."""
+    with exit_statuses():
+        if fault and undo is None:
+            print(_chosen(run).inject(fault))
+        elif undo is not None and not fault:
+            _chosen(run).undo(undo)
+        else:
+            raise BadInput("give either a fault, like '{kind: kill, node: home-1}', or --undo N.")
+
+
+def down(run: RunId = None) -> None:
+    """End a cluster that `up` started, and keep its run folder."""
+    with exit_statuses():
+        folder = Path((cluster := _chosen(run)).status().folder)
+        cluster.down()
+        from testbed.cli.run import conclude
+        from testbed.results.folder import RunFolder
+        from testbed.results.stored import load_run
+
+        experiment, summary = load_run(RunFolder(folder))
+        conclude(experiment, summary, folder, draw=True)
+
+
+def _chosen(run: str | None) -> "LiveCluster":
+    _require_root()
+    from testbed.lab.live import choose
+
+    return choose(run)
+
+
+def _require_root() -> None:
+    if sys.platform != "linux" or os.geteuid() != 0:
+        program = f"{os.path.dirname(sys.executable)}/testbed"
+        raise CannotEmulate(f"a live cluster needs Linux and root. Run: sudo {program} …")
+
+
+def _print_status(run_id: str, status: "ClusterStatus") -> None:
+    kind = "running its jobs" if status.has_workload else "up"
+    print(f"{status.name} is {kind}, with the id {run_id} and the run folder {status.folder}")
+    width = max(len(node.name) for node in status.nodes)
+    for name, address, state, services in status.nodes:
+        theirs = ", ".join(f"{service} {doing}" for service, doing in services.items())
+        print(f"  {name:<{width}}  {address:<11} {state:<7} {theirs}".rstrip())
+    for number, fault in status.faults.items():
+        print(f"  fault {number}: {json.dumps(fault, ensure_ascii=False)}")

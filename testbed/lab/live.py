@@ -1,0 +1,89 @@
+"""Finds live clusters, and passes commands to them. It loads little, so that `exec` is quick."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from testbed.emulation.control import call_and_wait
+from testbed.emulation.lab.enter import Entrance
+from testbed.emulation.lab.status import ClusterStatus
+from testbed.emulation.workspace import HOME, Workspace, locked
+from testbed.errors import BadInput
+
+# Of the user's own environment, all that a command inside a node gets.
+_PASSED_ON = "TERM", "COLORTERM"
+_SHELLS = "bash", "sh"
+
+
+class LiveCluster:
+    def __init__(self, run_id: str) -> None:
+        self.id, self._workspace = run_id, Workspace(run_id)
+
+    def status(self) -> ClusterStatus:
+        status: ClusterStatus = self._call("status")
+        return status
+
+    def command_line(self, node: str, command: Sequence[str]) -> list[str]:
+        """What runs a command in a node, or else a shell."""
+        entrance: Entrance = self._call("entrance", node, command[0] if command else None)
+        if not command:
+            shell = next(filter(entrance.finds, _SHELLS), None)
+            entrance = entrance if shell else self._call("entrance", node, _SHELLS[0])
+            entrance.environment["PS1"] = r"\h:\w# " if shell != "sh" else "${TESTBED_NODE}# "
+            command = [shell or _SHELLS[0]]
+        entrance.environment.update(
+            {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
+        )
+        return entrance.command_line(list(command))
+
+    def inject(self, written: str) -> int:
+        return int(self._call("inject", written))
+
+    def undo(self, number: int) -> None:
+        self._call("undo", number)
+
+    def down(self) -> None:
+        """Returns once the cluster is gone, and its run folder is complete."""
+        self._call("down")
+        with suppress(FileNotFoundError), locked(self._workspace.launcher_lock):
+            pass
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            answer = call_and_wait(self._workspace.commands, method, *arguments)
+        except (ConnectionError, FileNotFoundError):
+            raise ClusterGone(f"the cluster {self.id} has ended.") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+class ClusterGone(BadInput):
+    pass
+
+
+def live_clusters() -> Iterator[tuple[LiveCluster, ClusterStatus]]:
+    for run_id in sorted(os.listdir(HOME)) if HOME.exists() else ():
+        with suppress(ClusterGone):
+            yield (cluster := LiveCluster(run_id)), cluster.status()
+
+
+def choose(run: str | None) -> LiveCluster:
+    """By the start of its id or by its run folder, unless there is only one."""
+    live = list(live_clusters())
+    matching = [
+        cluster
+        for cluster, status in live
+        if not run
+        or cluster.id.startswith(run)
+        or Path(run).resolve() == Path(status.folder).resolve()
+    ]
+    if len(matching) == 1:
+        return matching[0]
+    if not live:
+        raise BadInput("no cluster is live. Start one with `testbed up`.")
+    known = ", ".join(f"{cluster.id} ({status.name})" for cluster, status in live)
+    problem = "several clusters are live" if matching else f"no live cluster is '{run}'"
+    raise BadInput(f"{problem}. Give --run one of: {known}.")

@@ -1,0 +1,109 @@
+"""Stored runs as the scrapes that they would have given, loaded by promtool's backfilling.
+
+A simulated run can last a second or a year. So the runs are stretched or shrunk to a few minutes
+that have just passed, with a scrape each second, and `testbed_run_dilation` gives the factor.
+"""
+
+import re
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from math import ceil
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+from prometheus_client import Metric
+
+from testbed.errors import BadInput, CannotEmulate
+from testbed.event_log import read_events
+from testbed.monitoring.endpoint import as_open_metrics
+from testbed.monitoring.metrics import families
+from testbed.monitoring.watch import Watch
+from testbed.results.folder import RunFolder
+from testbed.results.stored import load_run
+from testbed.samples import Sample, Series, read_series
+from testbed.storage import writing
+
+MOST_RUNS = 24
+_MOST_SCRAPES, _FEWEST_SCRAPES = 300, 20
+_NODE_SCRAPES = 30_000  # a large cluster is scraped less often
+# Of experiment time between two scrapes: round numbers, so that the axis can be read.
+_STEPS = [0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 6 * 3600, 86400]
+
+
+class Replayed(NamedTuple):
+    labels: list[str]
+    start: int  # in Unix time
+    end: int
+    step: float  # seconds of experiment time in each second between those
+
+
+class Recording:
+    """A stored run, from its first submission on."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = RunFolder(path.absolute())
+        self.experiment, self.summary = load_run(self.folder)
+        self._series = read_series(self.folder.samples)
+        if (began := self.summary["setup_seconds"]) is None:
+            raise BadInput(f"{path} stopped before it began, so it has nothing to show.")
+        self._began = began
+        self.seconds = max(float(each.time[-1]) for each in self._series.values()) - began
+
+    def scrapes(self, label: str, step: float) -> Iterator[list[Metric]]:
+        jobs = sum(each.name == "job_submitted" for each in read_events(self.folder.events))
+        watch = Watch(self.experiment, self.folder, self.summary["mode"], jobs, 1 / step)
+        events, before = read_events(self.folder.events), -1.0
+        event, last = next(events, None), ceil(self.seconds / step)
+        for number in range(last + 1):
+            now = self._began + min(number * step, self.seconds)
+            while event and (event.time <= now or number == last):
+                watch.run.add(event)
+                event = next(events, None)
+            for node, series in self._series.items():
+                watch.add(_samples(node, series, before, now))
+            watch.update(self.summary["status"] if number == last else "running", known=now)
+            before = now
+            yield list(families(watch, label))
+
+
+def _samples(node: str, series: Series, after: float, until: float) -> Iterator[Sample]:
+    """With one more at the end, since the twin stores none while a node's pace is steady."""
+    first, last = np.searchsorted(series.time, [after, until], "right")
+    for time_, *counters in zip(*(column[first:last].tolist() for column in series), strict=True):
+        yield Sample(time_, node, *counters)
+    cpu, whole, sent, received = (float(np.interp(until, series.time, c)) for c in series[1:])
+    yield Sample(until, node, cpu, whole, round(sent), round(received))
+
+
+def open_runs(paths: Sequence[Path]) -> dict[str, Recording]:
+    """By label. Grafana pastes one into queries, so it has only the words of the folder's name."""
+    if len(paths) > MOST_RUNS:
+        raise BadInput(f"{len(paths)} runs are too many to load. Give at most {MOST_RUNS}.")
+    runs = {}
+    for number, path in enumerate(paths, start=1):
+        words = re.findall(r"\w+", path.resolve().name[:60])
+        runs["-".join([str(number), *words])] = Recording(path)
+    return runs
+
+
+def backfill(runs: dict[str, Recording], data: Path) -> Replayed:
+    """All begin at one moment, so that they can be compared."""
+    nodes = sum(len(run.experiment.topology.everyone) for run in runs.values())
+    scrapes = max(_FEWEST_SCRAPES, min(_MOST_SCRAPES, _NODE_SCRAPES // nodes))
+    longest = max(run.seconds for run in runs.values())
+    step = next((each for each in _STEPS if longest / each <= scrapes), longest / scrapes)
+    span = ceil(longest / step) + 1
+    start = (int(time.time()) - span) // 60 * 60
+    with NamedTemporaryFile(dir=data.parent) as file, writing(data):
+        for label, run in runs.items():
+            for moment, scrape in enumerate(run.scrapes(label, step), start):
+                file.write(as_open_metrics(scrape, moment))
+        file.write(b"# EOF\n")
+        file.flush()
+        command = "promtool", "tsdb", "create-blocks-from", "openmetrics", file.name, str(data)
+        if (loading := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise CannotEmulate(f"promtool could not load the runs: {loading.stderr.strip()}")
+    return Replayed(list(runs), start, start + span, step)

@@ -1,0 +1,96 @@
+"""Figures and tables for a paper: a column wide, and legible in grey."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_hex, to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.text import Text
+
+from testbed.errors import BadInput, suggest
+from testbed.report.page import COLOURS, DASHES, Chart, save_figure, style
+from testbed.results.folder import hand_to_user
+from testbed.storage import file_name, write_whole
+
+COLUMN, TWO_COLUMNS = 3.33, 7.0  # inches, in the ACM's and USENIX's styles; the IEEE's are wider
+_POINTS = 7
+_LEGEND_CHARACTERS = 56  # that fit across a column
+_DASHES = dict(zip(COLOURS, DASHES, strict=True))
+_HATCHES = dict(
+    zip(COLOURS, ["", "////", "----", "xxxx", "....", "\\\\\\\\", "", "||||"], strict=True)
+)
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[*"}  # after a row's end, they are options
+    | {character: f"${character}$" for character in "<>|"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"±": r"$\pm$", "₂": "$_2$", "\N{MINUS SIGN}": "$-$", '"': r"\texttt{\char34}", "\n": " "}
+)
+
+
+def chosen(charts: Sequence[Chart], names: Sequence[str]) -> list[Chart]:
+    by_name = {chart.name: chart for chart in charts}
+    for name in names:
+        if name not in by_name:
+            raise BadInput(f"there is no figure '{name}'. {suggest(name, by_name)}")
+    return [by_name[name] for name in names or by_name]
+
+
+@style()
+def save_figures(charts: Iterable[Chart], folder: Path, kind: str) -> None:
+    """It changes the figures, so draw the page first."""
+    folder.mkdir(exist_ok=True)
+    for chart in charts:
+        _mark_for_grey(chart.figure)
+        _narrow(chart.figure, TWO_COLUMNS if chart.is_wide else COLUMN)
+        save_figure(chart.figure, file := folder / file_name(chart.name, f".{kind}"))
+        hand_to_user(folder, file)
+
+
+def save_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int, file: Path
+) -> None:
+    """A `tabular` that needs no package. Its first `labels` columns are text."""
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
+
+    columns = "l" * labels + "r" * (len(headings) - labels)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", line(headings), r"\hline"]
+    lines += [*map(line, rows), r"\hline", r"\end{tabular}", ""]
+    file.parent.mkdir(exist_ok=True)
+    write_whole(file, "\n".join(lines))
+    hand_to_user(file.parent, file)
+
+
+def _mark_for_grey(figure: Figure) -> None:
+    """Each colour gets dashes or hatching of its own, in the legend too."""
+    for artist in figure.findobj():
+        if isinstance(artist, Line2D) and artist.get_linestyle() == "-":
+            artist.set_linestyle(_DASHES.get(to_hex(artist.get_color()), "-"))
+        elif isinstance(artist, Patch) and not artist.get_fill():
+            artist.set_linestyle(_DASHES.get(to_hex(artist.get_edgecolor()), "-"))
+        elif isinstance(artist, Patch | PolyCollection) and not artist.get_hatch():
+            colours = to_rgba_array(artist.get_facecolor())
+            if len(colours) and (hatch := _HATCHES.get(to_hex(tuple(colours[0])))):
+                artist.set(hatch=hatch, hatchcolor="white", hatch_linewidth=0.4)
+
+
+def _narrow(figure: Figure, width: float) -> None:
+    height = figure.get_figheight() * (0.75 if figure.get_figwidth() > width else 1)
+    for legend in list(figure.legends):
+        labels = [text.get_text() for text in legend.get_texts()]
+        widest = max(map(len, labels), default=0) + 6
+        columns = max(1, int(_LEGEND_CHARACTERS * width / COLUMN / widest))
+        height += 0.13 * (len(labels) // columns)
+        legend.remove()
+        handles = [each for each in legend.legend_handles if each]
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns, fontsize=_POINTS)
+    for axes in figure.axes:
+        axes.tick_params(labelsize=_POINTS)
+    for text in figure.findobj(Text):
+        text.set_fontsize(min(_POINTS, float(text.get_fontsize())))
+    figure.set_size_inches(width, height)

@@ -1,0 +1,90 @@
+"""A sweep's plots: a figure of the summary, against one of the varied keys."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from testbed.errors import BadInput
+from testbed.experiment.units import DURATION, POWER, RATE, SHARE, SIZE
+from testbed.report.for_print import COLUMN
+from testbed.report.page import COLOURS, Chart, new_figure, style
+from testbed.results.summary import Summary
+from testbed.studies.estimates import Estimate
+from testbed.studies.outcomes import figures_of
+from testbed.studies.page import plot_means
+from testbed.studies.plan import Labels, describe
+
+Means = Sequence[tuple[Labels, Estimate | None]]  # for each setting, in the unit of its title
+
+# The figures on the page: a title, and what to multiply by for its unit.
+_PLOTTED = {
+    "turnaround_seconds": ("Turnaround, s", 1),
+    "mean_response_seconds": ("Mean response, s", 1),
+    "server_upload_bytes": ("Server upload, MB", 1e-6),
+    "peer_bytes": ("Between peers, MB", 1e-6),
+    "core_seconds": ("CPU, core-s", 1),
+    "wasted_core_seconds": ("Wasted CPU, core-s", 1),
+    "lies_accepted": ("Lies accepted", 1),
+    "power.stack_loss_watts": ("Modelled stack loss, W", 1),
+    "power.total_energy_joules": ("Modelled energy, kJ", 1e-3),
+    "power.peak_watts": ("Modelled peak, W", 1),
+    "power.carbon_grams": ("Modelled CO₂, g", 1),
+}
+_UNITS = {"seconds": "s", "bytes": "B", "watts": "W", "joules": "J", "grams": "g"}
+_UNITS |= {"size": "s"}  # of response_by_size
+
+
+def title_of(name: str) -> tuple[str, float]:
+    """With its unit, and what to multiply by for that."""
+    if name in _PLOTTED:
+        return _PLOTTED[name]
+    words = re.split("[._]", name.removeprefix("power."))
+    unit = next((_UNITS[word] for word in words if word in _UNITS), None)
+    title = " ".join(word for word in words if word not in _UNITS or word == "size")
+    title = f"Modelled {title}" if name.startswith("power.") else title.capitalize()
+    return f"{title}, {unit}" if unit else title, 1
+
+
+def worth_showing(summaries: Sequence[Summary]) -> list[str]:
+    """Not those that are always nothing, nor one job's response, which is its turnaround."""
+    runs = list(map(figures_of, summaries))
+    names = [
+        name
+        for name, (_, factor) in _PLOTTED.items()
+        if any(run.get(name, 0) * factor >= 0.005 for run in runs)
+    ]
+    jobs = (sum(size["jobs"] for size in summary["response_by_size"]) for summary in summaries)
+    several = max(jobs, default=0) > 1
+    return [name for name in names if several or name != "mean_response_seconds"]
+
+
+@style()
+def chart_of(means: Means, name: str, axis: str, for_print: bool = False) -> Chart:
+    """The keys other than `axis` make the series."""
+    ticks = list(dict.fromkeys(labels.get(axis, "") for labels, _ in means))
+    if places := _quantities(ticks):
+        places, ticks = map(list, zip(*sorted(zip(places, ticks, strict=True)), strict=True))
+    series: dict[str, list[Estimate | None]] = {}
+    for labels, mean in means:
+        others = describe({key: value for key, value in labels.items() if key != axis})
+        series.setdefault(others, [None] * len(ticks))[ticks.index(labels.get(axis, ""))] = mean
+    caption, most = "Means of the runs that succeeded, with 95% intervals.", len(COLOURS)
+    if len(series) > most and for_print:
+        raise BadInput(f"{len(series)} series cannot be told apart, only {most}. Give another --x.")
+    if len(series) > most:
+        caption += f" These are the first {most} of {len(series)} series."
+    figure = new_figure(2.1, COLUMN) if for_print else new_figure(2.8)
+    axes, drawn, (title, _) = figure.subplots(), dict(list(series.items())[:most]), title_of(name)
+    plot_means(axes, [tick[:30] for tick in ticks], drawn, joined=bool(places), places=places)
+    axes.set(xlabel=axis, ylabel=title)
+    if len(series) > 1:
+        figure.legend(loc="outside right upper")
+    return Chart(name, title.partition(",")[0], caption, figure)
+
+
+def _quantities(ticks: Sequence[str]) -> list[float] | None:
+    """Their values, if all are of one kind."""
+    for parse in float, SHARE.parse, DURATION.parse, SIZE.parse, RATE.parse, POWER.parse:
+        with suppress(ValueError):
+            return [float(parse(tick)) for tick in ticks]
+    return None

@@ -1,0 +1,234 @@
+"""A cluster that stays up, with the user's own programs in it."""
+
+import os
+import pty
+import shutil
+import subprocess
+import tarfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import TESTBED, cli, settings, write_experiment
+from monitored import is_alive
+
+import testbed
+from containers.live import docker, eventually, idling, leftovers
+
+pytestmark = pytest.mark.containers
+
+
+def quickest_ping(cluster, source, target):
+    said = cluster.exec(source, ["ping", "-c5", "-i0.2", "-q", target], check=True).stdout
+    return float(said.split(" = ")[1].split("/")[0])
+
+
+def page_of(cluster, node, host):
+    return cluster.exec(node, ["curl", "-sf", "-m5", f"http://{host}/"]).stdout
+
+
+@contextmanager
+def up(experiment, out):
+    started = cli("up", experiment, "--out", out)
+    assert started.returncode == 0, started.stderr
+    try:
+        yield lambda command, *rest: cli(command, "--run", out, *rest)
+    finally:
+        cli("down", "--run", out)
+
+
+def test_a_session_at_the_terminal(tmp_path):
+    with up("lab", out := tmp_path / "run") as command:
+        pings = command("exec", "home-1", "--", "ping", "-c5", "-i0.2", "-q", "web").stdout
+        assert 49 < float(pings.split(" = ")[1].split("/")[0]) < 60
+        request = "exec", "home-1", "--", "curl", "-sf", "-m5", "http://web/"
+        assert eventually(lambda: command(*request).stdout) == "hello\n"
+        assert command("inject", "{kind: partition, node: web}").stdout == "0\n"
+        assert command(*request).returncode == 28  # curl's own, for a time-out
+        assert '"partition"' in cli("ps").stdout
+        assert command("inject", "--undo", 0).returncode == 0
+        assert eventually(lambda: command(*request).stdout) == "hello\n"
+        for refused, words in (
+            (command("inject", "--undo", 0), "fault 0 is not in force"),
+            (command("inject", "kind: kill, node: wbe"), "Did you mean 'web'"),
+            (command("inject", "{kind: kill, node: web, at: 1s}"), "begins at once"),
+            (command("exec", "wbe", "--", "true"), "Did you mean 'web'"),
+        ):
+            assert refused.returncode == 2 and words in refused.stderr
+        assert command("exec", "web", "--", "no-such-program").returncode == 127
+        assert shell_says(out, "sleep 999 &\nkill %1; echo $((6 * 7)) $HOSTNAME; exit 5\n") == 5
+        ended = command("down")
+    assert ended.returncode == 0 and "J in all" in ended.stdout
+    packets = subprocess.check_output(["tcpdump", "-Ar", out / "captures" / "home-1.pcap"])
+    assert b"GET / HTTP" in packets and b"hello" in packets
+    assert "Power over time" in (out / "report.html").read_text()
+    result = testbed.Result(out)
+    [fault] = result.experiment.faults
+    assert (fault.kind, fault.node) == ("partition", "web") and fault.at > 0 and fault.lasts > 5
+    assert result.summary["dilation"] == 1
+    assert not leftovers(result.events("network_built")[0]["run"])
+
+
+def shell_says(folder, typed):
+    """The exit status of a shell on a terminal, which must have job control."""
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", "--wait", *TESTBED, "exec", "--run", folder, "home-2"]
+    shell = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    while b"home-2:/data# " not in shown:
+        shown += os.read(ours, 1000)
+    os.write(ours, typed.encode())
+    while b"42 home-2" not in shown:
+        shown += os.read(ours, 1000)
+    assert b"job control" not in shown and b"no such job" not in shown
+    status = shell.wait()
+    os.close(ours)
+    return status
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    """A shell and its libraries, and nothing else."""
+    archive, shell = tmp_path_factory.mktemp("image") / "image.tar", shutil.which("dash")
+    libraries = [w for w in subprocess.check_output(["ldd", shell], text=True).split() if "/" in w]
+    with tarfile.open(archive, "w", dereference=True) as files:
+        files.add(shell, "bin/sh")
+        for library in libraries:
+            files.add(library)
+    made = docker("import", "--change=ENV GREETING=mine", archive, f"testbed-test:{os.getpid()}")
+    yield f"testbed-test:{os.getpid()}"
+    docker("rmi", made)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, image):
+    (page := tmp_path_factory.mktemp("files") / "index.html").write_text("from a file")
+    nodes = [{"name": "a"}, {"name": "web"}, {"name": "own", "image": image}]
+    site = {"name": "site", "node": "web", "command": "exec python3 -m http.server 80"}
+    services = [
+        site | {"ready": "curl -sf http://web/", "timeout": "5min", "files": [str(page)]},
+        {"name": "lives", "node": "own", "command": ["sh", "-c", "echo $GREETING >> lives"]},
+    ]
+    experiment = {"topology": {"nodes": nodes}, "services": services, "capture": "web"}
+    with testbed.cluster(experiment, out=tmp_path_factory.mktemp("lab")) as live:
+        yield live
+    assert not leftovers(live.id)
+    result = testbed.Result(live.folder)
+    assert result.summary["status"] == "succeeded" and not result.events("warning")
+
+
+def test_a_node_runs_from_an_image_with_no_python(cluster):
+    seen = cluster.exec("own", "echo $GREETING /usr/bin/python* /bin/*", check=True).stdout
+    assert seen == "mine /usr/bin/python* /bin/sh\n"
+    assert quickest_ping(cluster, "own", "web") < 50  # with our ping, since it has none
+
+
+@pytest.mark.parametrize(("disk", "kept"), [("kept", True), ("lost", False)])
+def test_services_and_captures_start_again_when_a_node_returns(cluster, disk, kept):
+    cluster.exec("own", "echo > mark; : > lives", check=True)
+    for node in "web", "own":
+        fault = cluster.inject({"kind": "kill", "node": node, "disk": disk})
+        with pytest.raises(testbed.BadInput, match=f"{node} is down"):
+            cluster.exec(node, "true")
+        cluster.undo(fault)
+    assert eventually(lambda: page_of(cluster, "a", "web")) == "from a file"
+    eventually(lambda: cluster.exec("own", "read life < lives; echo $life").stdout == "mine\n")
+    assert (cluster.exec("own", "test -e mark").returncode == 0) == kept
+    cluster.exec("a", ["curl", "-s", f"http://web/{disk}"])
+    capture = ["tcpdump", "-Ar", cluster.folder / "captures" / "web.pcap"]
+    eventually(
+        lambda: f"GET /{disk}".encode() in subprocess.run(capture, capture_output=True).stdout
+    )
+
+
+def test_a_command_is_under_its_nodes_limit_and_is_metered(cluster):
+    spin = "import time as t; a = t.monotonic(), t.process_time()\n"
+    spin += "while t.process_time() - a[1] < 0.5: pass\nprint(t.monotonic() - a[0])"
+    assert float(cluster.exec("a", ["python3", "-c", spin], check=True).stdout) > 0.9 * 0.5 / 0.25
+
+    def metered():
+        rows = (row.split(",") for row in (cluster.folder / "samples.csv").read_text().split()[:-1])
+        return max(float(row[2]) for row in rows if row[1] == "a")
+
+    eventually(lambda: metered() >= 0.5)
+
+
+def test_a_command_sees_only_its_own_node_and_cannot_change_the_network(cluster):
+    assert "http.server" in cluster.exec("web", "ps ax").stdout
+    assert "http.server" not in cluster.exec("a", "ps ax").stdout
+    assert "not permitted" in cluster.exec("a", "ip link set wan0 mtu 1400").stderr
+    routes = cluster.exec("a", "ip -4 route", check=True).stdout.splitlines()
+    assert routes and all(route.startswith(("10.1.", "10.2.255.254 ")) for route in routes)
+
+
+def test_two_clusters_cannot_reach_each_other(cluster, tmp_path):
+    nodes = [{"name": "a"}, {"name": "web"}]  # which have the same addresses as the other's
+    with testbed.cluster({"topology": {"nodes": nodes}}, out=tmp_path) as other:
+        assert eventually(lambda: page_of(cluster, "a", "web")) == "from a file"
+        assert other.exec("a", "curl -s http://web/").returncode == 7  # refused by its own node
+        assert other.exec("a", "ping -c1 -W1 10.1.0.4").returncode == 1
+        unclear = cli("exec", "a", "--", "true")
+        assert unclear.returncode == 2 and other.id in unclear.stderr
+
+
+@pytest.mark.parametrize(
+    "command", [["exec", "a", "--", "true"], ["inject", "kind: kill, node: a"]]
+)
+def test_only_root_can_command_a_cluster(cluster, command):
+    nobody = "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"
+    reading = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"  # Python's files
+    line = [*nobody, *reading, *TESTBED, command[0], "--run", cluster.id, *command[1:]]
+    refused = subprocess.run(line, capture_output=True, text=True)
+    assert refused.returncode == 3 and "needs Linux and root" in refused.stderr
+    socket = Path("/var/lib/testbed", cluster.id, "commands.sock")
+    assert socket.exists() and subprocess.run([*nobody, "test", "-w", socket]).returncode == 1
+
+
+def test_an_ordinary_run_takes_commands_and_a_link_fault_that_it_did_not_announce(tmp_path):
+    with idling(tmp_path, {"nodes": [{"name": "n", "count": 2}]}) as live:
+        ping = "exec", "--run", live.id, "n-1", "--", "ping", "-c3", "-i0.2", "-q", "n-2"
+
+        def round_trip():
+            return float(cli(*ping).stdout.split(" = ")[1].split("/")[0])
+
+        assert (
+            cli("inject", "--run", live.id, "kind: link, node: n-2, delay: 100ms").stdout == "0\n"
+        )
+        assert 199 < round_trip() < 250
+        assert cli("inject", "--run", live.id, "--undo", 0).returncode == 0
+        assert round_trip() < 50
+        assert "ends with its jobs" in cli("down", "--run", live.id).stderr
+    assert [(each["kind"], each["fired"]) for each in live.summary["faults"]] == [("link", True)]
+
+
+def test_a_service_that_fails_is_named_with_the_end_of_its_log(tmp_path):
+    broken = {"name": "db", "node": "n-2", "command": "echo no licence; exit 3", "ready": "false"}
+    refused = cli("up", write_experiment(tmp_path, 2, services=[broken]), "--out", tmp_path / "run")
+    assert refused.returncode == 1
+    assert "service db on n-2 ended with status 3" in refused.stderr
+    assert "\n  no licence" in refused.stderr
+    assert not leftovers(testbed.Result(tmp_path / "run").events("network_built")[0]["run"])
+
+
+def test_a_missing_image_is_refused_before_anything_starts(tmp_path):
+    with pytest.raises(testbed.BadInput, match="Docker has no image 'testbed-absent'"):
+        testbed.cluster(settings([{"name": "n", "count": 2, "image": "testbed-absent"}]))
+
+
+@pytest.mark.alone
+def test_nothing_is_left_after_kill_9_and_clean(tmp_path, image):
+    nodes = [{"name": "n", "count": 2}, {"name": "own", "image": image}]
+    service = {"name": "idle", "node": "n", "command": "sleep 12345"}
+    file = write_experiment(tmp_path, nodes, services=[service], capture=["n"])
+    before = set(psutil.pids())
+    run_id = cli("up", file, "--out", tmp_path / "run").stdout.split(" id ")[1].split()[0]
+    new = [each for each in psutil.process_iter() if each.pid not in before]
+    [keeper] = [each for each in new if "testbed.lab.keeper" in " ".join(each.cmdline())]
+    family = [keeper, *keeper.children(recursive=True)]
+    assert {"tcpdump", "sleep"} <= {each.name() for each in family}
+    for process in *keeper.children(), keeper:
+        process.kill()
+    assert cli("clean").returncode == 0
+    eventually(lambda: not leftovers(run_id) and not any(map(is_alive, family)))
