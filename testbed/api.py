@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from testbed import runner
 from testbed.emulation.machine import require_emulation
 from testbed.errors import BadInput, CannotEmulate, suggest
-from testbed.event_log import read_events
+from testbed.event_log import one_for_each_file, read_events
 from testbed.events import EVENTS
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
@@ -75,8 +75,8 @@ class Result:
         What could never match is an error, or a misspelt `assert not` would always pass.
         """
         _require_known("event", [name] if name else [], EVENTS)
-        events = read_events(self._files.events)
-        named = [each.as_stored() for each in events if name in (None, each.name)]
+        events = (each for each in read_events(self._files.events) if name in (None, each.name))
+        named = [e.as_stored() for e in sorted(one_for_each_file(events), key=lambda e: e.time)]
         if named:
             _require_known("field", fields, {key: None for each in named for key in each})
         if "node" in fields:

@@ -1,11 +1,11 @@
 """`events.jsonl`, which stores a run's events. See docs/run-folder.md."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pydantic_core import from_json, to_json  # several times as fast as the standard library
 
-from testbed.events import Event, parse_event
+from testbed.events import BatchDownloaded, Event, from_stored
 from testbed.storage import LOG_BUFFER_BYTES, replacing, writing
 
 
@@ -29,6 +29,15 @@ class EventLog:
     def close(self) -> None:
         with writing(self._file.name):
             self._file.close()
+
+
+def parse_event(line: bytes | str) -> Event:
+    return from_stored(from_json(line))
+
+
+def one_for_each_file(events: Iterable[Event]) -> Iterator[Event]:
+    for event in events:
+        yield from event.singles() if isinstance(event, BatchDownloaded) else [event]
 
 
 def read_events(path: Path) -> Iterator[Event]:

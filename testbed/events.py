@@ -5,13 +5,12 @@ A field that is a part of the name, as `stage` is of `map_started`, is not store
 docs/run-folder.md.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, ClassVar, Self
 
 from pydantic import JsonValue
-from pydantic_core import from_json  # several times as fast as the standard library
 
 STAGE_KINDS = ("setup", "map", "reduce", "cleanup")
 
@@ -333,6 +332,27 @@ class Downloaded(NodeEvent, name="downloaded"):
 
 
 @dataclass
+class BatchDownloaded(NodeEvent):
+    """Several files, one after another. It is stored under the same name as a single one."""
+
+    task: str
+    files: list[str]
+    sources: list[str]
+    sizes: list[int]
+    began: float
+
+    @property
+    def name(self) -> str:
+        return "downloaded"
+
+    def singles(self) -> Iterator[Downloaded]:
+        step = (self.time - self.began) / len(self.files)
+        for n, file in enumerate(zip(self.files, self.sources, self.sizes, strict=True)):
+            began, ended = (round(self.began + step * each, 6) for each in (n, n + 1))
+            yield Downloaded(self.node, self.task, *file, began, time=ended)
+
+
+@dataclass
 class NatTraversed(NodeEvent, name="nat_traversed"):
     """The file that it has just downloaded came from behind NAT."""
 
@@ -370,25 +390,6 @@ class HostingStopped(NodeEvent, name="hosting_stopped"):
 
 
 EVENTS = tuple(_BY_NAME)
-# The events on which a fault can fire.
-TRIGGERS = (
-    *(
-        f"{stage}_{step}"
-        for stage in STAGE_KINDS
-        for step in ("created", "started", "finished", "validated")
-    ),
-    *(f"task_{state}" for state in ("sent", "returned", "valid", "invalid", "failed", "late")),
-    *("task_trusted", "task_resumed", "input_seeded"),
-    *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
-    *(
-        "round_began",
-        "map_lost",
-        "map_recomputed",
-        "hosting_stopped",
-        "node_killed",
-        "node_restarted",
-    ),
-)
 
 Record = Callable[[Event], object]
 
@@ -406,7 +407,6 @@ def unit_of(event: Event) -> str:
     return getattr(event, "unit", None) or (getattr(event, "task", None) or "").rpartition("_")[0]
 
 
-def parse_event(line: bytes | str) -> Event:
-    fields = from_json(line)
+def from_stored(fields: dict[str, Any]) -> Event:
     kind, in_name = _BY_NAME[fields.pop("event")]
-    return kind.from_fields(fields | in_name)
+    return (BatchDownloaded if "files" in fields else kind).from_fields(fields | in_name)

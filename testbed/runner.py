@@ -25,6 +25,7 @@ from testbed.simulation.simulator import simulation
 from testbed.storage import writing
 from testbed.workload import Staged, stage
 from testbed.workload.needs import memory_needed
+from testbed.workload.reference import started_early
 from testbed.workload.trial import start_seconds, try_jobs
 from testbed.workload.warnings import warnings_about
 
@@ -109,7 +110,8 @@ def _simulated(experiment: Experiment) -> Iterator[_Prepared]:
     with simulation(experiment) as world, writing(world.server_disk):
         staged = stage(experiment, world.server_disk, emulated=False)
         begin = partial(world.run, partial(SimulatedBoinc, staged))
-        yield _Prepared(staged, world.server_disk, Circumstances("simulated"), begin)
+        with started_early(staged.real, world.server_disk) as staged.references:
+            yield _Prepared(staged, world.server_disk, Circumstances("simulated"), begin)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`samples.csv`: raw counters, a row a node and sample. Between rows a counter grows evenly."""
 
 import csv
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -69,8 +70,11 @@ def read_series(path: Path) -> dict[str, Series]:
 
 
 def parse_series(lines: Iterable[str]) -> dict[str, Series]:
-    rows: defaultdict[str, list[float]] = defaultdict(list)
-    for time, node, *counters in parse_samples(lines):
-        rows[node] += time, *counters
-    width = len(Series._fields)
-    return {node: Series(*np.reshape(flat, (-1, width)).T) for node, flat in rows.items()}
+    rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+    for time, node, cpu, container, sent, received in csv.reader(lines):
+        if time != "time":
+            rows[node].extend(map(float, (time, cpu, container, sent, received)))
+    return {
+        node.removeprefix("'"): Series(*np.frombuffer(flat).reshape(-1, len(Series._fields)).T)
+        for node, flat in rows.items()
+    }

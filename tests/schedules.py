@@ -5,8 +5,8 @@ from random import Random
 
 from helpers import GRID, settings
 
-from testbed.events import TRIGGERS, has_node
-from testbed.experiment.faults import KINDS
+from testbed.events import has_node
+from testbed.experiment.faults import KINDS, TRIGGERS
 from testbed.experiment.scheduler import POLICIES
 
 # The nodes of `n` are reachable and fit every job, and the last four of them never lie.

@@ -46,8 +46,12 @@ class Disk:
     def falsify(self, report: Report, lie: str) -> Report:
         """Add a well-formed but wrong line to each output."""
         for file in report.outputs:
-            with self.path(file).open("ab") as output:
+            # In a copy, since the twin's honest replicas share their files.
+            with shutil.copyfile(self.path(file), copy := self.folder / f"{file.name}.lie").open(
+                "ab"
+            ) as output:
                 output.write(f"{lie}\t1\n".encode())
+            copy.replace(self.path(file))
         return report._replace(outputs=tuple(self.file(file.name) for file in report.outputs))
 
     def has(self, file: File) -> bool:

@@ -4,7 +4,7 @@ Time is asyncio's. Everything else is here, in messages and file handles: XML, H
 disk lie below.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,7 +20,10 @@ HOLD_SECONDS = 60.0
 
 # A mapper's answer to "do you serve the output of this job with this hash?"
 FindOutput = Callable[[int, str], File | None]
-
+# Fetches a job's files one after another, each from a peer or else from the server. It gives those
+# that it has fetched, with the right hashes, and leaves out any whose source is not serving.
+Wanted = tuple[File, str]  # and the name of its source
+DownloadBatch = Callable[[list[Wanted], int], Awaitable[list[Wanted]]]
 
 THE_SERVER = Peer(SERVER, "")  # as a relay
 
@@ -89,6 +92,10 @@ class ClientWorld(World, Protocol):
 
         It goes on from what the same source has sent before. `relay` is as in the invitation.
         """
+
+    @property
+    def download_batch(self) -> DownloadBatch | None:
+        """None in a world where a batch would cost as much as its files do singly."""
 
     async def upload(self, files: tuple[File, ...]) -> None: ...
 

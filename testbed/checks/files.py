@@ -15,14 +15,14 @@ from testbed.errors import JobCrashed
 from testbed.mapreduce.shuffle import concatenate, partition
 from testbed.samples import Series
 from testbed.workload import RealJob
-from testbed.workload.reference import Reference, run_sequentially
+from testbed.workload.reference import Reference, References, run_sequentially
 
 OUTPUT = "output_equals_sequential_run"
 _PILE_BYTES, _MOST_PILES = 20_000_000, 200
 
 
 def output_checks(
-    jobs: Mapping[int, RealJob], parts: Mapping[int, list[Path]], scratch: Path
+    jobs: Mapping[int, RealJob], parts: Mapping[int, list[Path]], scratch: Path, early: References
 ) -> dict[int, Check]:
     """Of the jobs in `parts`. The sequential run of a job reads that of the jobs before it."""
     checks = {}
@@ -34,12 +34,17 @@ def output_checks(
             if job.settings.check_output:
                 inputs = [job.text] if job.text else [references[each] for each in job.input_jobs]
                 try:
-                    reference = run_sequentially(job, inputs, folder, job.settings.rounds)
+                    if number in early:
+                        reference = early[number].result()
+                    else:
+                        reference = run_sequentially(job, inputs, folder, job.settings.rounds)
                 except JobCrashed as crash:
                     checks[number] = Check(OUTPUT, False, f"the sequential run failed:\n{crash}")
                 else:
                     references[number] = reference.output
-                    checks[number] = _compare(job, reference, parts[number], folder)
+                    checks[number] = _compare(
+                        job, reference, parts[number], reference.output.parent
+                    )
                     continue
             references[number] = folder.with_suffix(".txt")
             concatenate(parts[number], references[number])

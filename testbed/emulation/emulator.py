@@ -28,7 +28,8 @@ from testbed.emulation.launcher import RunSpec
 from testbed.emulation.ray.workers import start_fork_server
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
-from testbed.events import RunStopped, parse_event
+from testbed.event_log import parse_event
+from testbed.events import RunStopped
 from testbed.faults.injector import FaultInjector
 from testbed.results.live import Tail
 from testbed.storage import DiskFull

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from testbed.errors import BadInput, CannotEmulate
 from testbed.experiment import Experiment
 
-MAX_NODES, MAX_ROUTERS = 250, 100
+MAX_NODES, MAX_ROUTERS = 500, 100
 STOCK_CLIENT = "/usr/bin/boinc"
 _PACKAGES = {
     "mnexec": "mininet",

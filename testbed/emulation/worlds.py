@@ -114,6 +114,7 @@ class EmulatedClientWorld(EmulatedWorld):
         self.serve = partial(port.answer_invitations, transport) if is_invited else port.serve
         self.download, self.upload = transport.download, transport.upload
         self.has, self.copy, self.discard = self.disk.has, self.disk.copy, self.disk.discard
+        self.download_batch = None
         self.behaviour = Behaviour()
         self._state = self.disk.folder / "client.pickle"
         self.saved = pickle.loads(self._state.read_bytes()) if self._state.exists() else Saved()

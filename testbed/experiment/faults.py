@@ -6,12 +6,26 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from testbed.errors import suggest
-from testbed.events import TRIGGERS, has_node
+from testbed.events import STAGE_KINDS, has_node
 from testbed.experiment.base import AnyCase, KeyPath, Number, Problem, Section, Whole, later_key
 from testbed.experiment.links import UNLIMITED_RATE, Delay, LinkRate, Loss
 from testbed.experiment.units import SHARE, Duration, Period, Share, within
 
 TRIGGER = "trigger"  # as a node: the one whose event fired the fault
+
+# The events on which a fault can fire.
+TRIGGERS = (
+    *(
+        f"{stage}_{step}"
+        for stage in STAGE_KINDS
+        for step in ("created", "started", "finished", "validated")
+    ),
+    *(f"task_{state}" for state in ("sent", "returned", "valid", "invalid", "failed", "late")),
+    *("task_trusted", "task_resumed", "input_seeded"),
+    *("job_submitted", "job_finished", "downloaded", "download_failed", "uploaded"),
+    *("round_began", "map_lost", "map_recomputed", "hosting_stopped"),
+    *("node_killed", "node_restarted"),
+)
 
 Disk = Annotated[Literal["kept", "lost"], AnyCase]
 Names = Annotated[

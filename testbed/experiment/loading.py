@@ -66,7 +66,8 @@ def load_experiment(
     _find_tables(document)
     experiment = _validate(Experiment, document)
     experiment.power_warnings()  # so that a faulty file is refused now
-    found: dict[str, object] = {}
+    warnings = document.warnings(("topology",))
+    found: dict[str, object] = {"topology": experiment.topology.with_warnings(warnings)}
     if experiment.has_workload:
         found["workload"] = with_files(experiment.workload, document)
     if experiment.services:

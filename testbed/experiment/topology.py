@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 SERVER = "server"
 RESERVED_NAMES = (SERVER, "trigger")
 SERVER_CORES = 4  # only set-up and clean-up tasks use them
-MAX_NODES = 20_000
+MAX_NODES = 100_000
 MAX_LINKS = 2_000
 _DRAWABLE = "speed", "up", "down", "delay", "memory", "nat", "joins"
 
@@ -153,7 +153,7 @@ class Topology(Section):
     server: Access = Access()
     """The server's link."""
     nodes: tuple[NodeGroup, ...]
-    """The volunteers: up to 20,000, and 250 on containers."""
+    """The volunteers: up to 100,000, and 500 on containers."""
     links: Annotated[tuple[Trunk, ...], Field(max_length=MAX_LINKS)] = ()
     """Between routers. With none, the network is a star."""
     _origin: _Provenance = PrivateAttr(_Provenance())

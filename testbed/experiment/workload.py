@@ -15,9 +15,9 @@ from testbed.experiment.streaming import Commands, MrjobScript, Text
 from testbed.experiment.units import SIZE, Duration, Period, Size, within
 from testbed.experiment.workflow import FromJobs, Until, resolve
 
-MAX_MAPS = 100_000
+MAX_MAPS = 200_000
 MAX_ROUNDS, USUAL_MOST_ROUNDS = 10_000, 100
-MAX_MAP_OUTPUTS = 1_000_000
+MAX_MAP_OUTPUTS = 4_000_000
 TABLE_1 = "greenmap"  # the name of the GreenMap paper's trace
 
 Reduces = Annotated[Whole, Field(ge=0, le=1000)]

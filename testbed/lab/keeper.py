@@ -71,7 +71,7 @@ class Keeper:
         self._process.communicate()
 
 
-class _Relay(runner.Observer):
+class _Messenger(runner.Observer):
     def __init__(self) -> None:
         self._has_started = False
 
@@ -91,19 +91,19 @@ class _Relay(runner.Observer):
 
 
 def main() -> None:
-    (experiment, out), relay = pickle.load(sys.stdin.buffer), _Relay()
+    (experiment, out), messenger = pickle.load(sys.stdin.buffer), _Messenger()
     for ending in signal.SIGINT, signal.SIGTERM:
         signal.signal(ending, signal.default_int_handler)
     threading.Thread(target=_end_unless_told_to_stay, daemon=True).start()
     try:
-        _, summary = runner.run(experiment, out=out, observer=relay, as_lab=True)
-        relay.tell(JobCrashed("\n".join(summary["errors"])))
+        _, summary = runner.run(experiment, out=out, observer=messenger, as_lab=True)
+        messenger.tell(JobCrashed("\n".join(summary["errors"])))
     except (BadInput, CannotEmulate) as refusal:
-        relay.tell(refusal)
+        messenger.tell(refusal)
     except DiskFull as full:
-        relay.tell(CannotEmulate(str(full)))
+        messenger.tell(CannotEmulate(str(full)))
     except Exception:
-        relay.tell(CannotEmulate(f"the cluster's process failed:\n{traceback.format_exc()}"))
+        messenger.tell(CannotEmulate(f"the cluster's process failed:\n{traceback.format_exc()}"))
 
 
 def _end_unless_told_to_stay() -> None:

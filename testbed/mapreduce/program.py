@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,7 +70,13 @@ def build_modelled_program(size: int, paced: bool = False) -> bytes:
     return _padded({"__main__.py": source.encode()}, size)
 
 
-def run_program(program: Path, folder: Path, arguments: str = "", throttled: bool = False) -> int:
+def run_program(
+    program: Path,
+    folder: Path,
+    arguments: str = "",
+    throttled: bool = False,
+    started: Callable[["subprocess.Popen[bytes]"], None] = lambda _: None,
+) -> int:
     """Run it on this machine, leave no process of it behind, and give its exit status."""
     with (folder / "stderr").open("wb") as output:
         process = subprocess.Popen(
@@ -82,17 +89,22 @@ def run_program(program: Path, folder: Path, arguments: str = "", throttled: boo
             start_new_session=True,
         )
     try:
+        started(process)
         while throttled and sys.platform != "win32" and process.poll() is None:
             _throttle(process.pid)
         return process.wait()
     finally:
-        if sys.platform != "win32":
-            if process.returncode is None:
-                kill_descendants(process.pid)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
+        end_program(process)
         process.wait()
+
+
+def end_program(process: "subprocess.Popen[bytes]") -> None:
+    if sys.platform != "win32":
+        if process.returncode is None:
+            kill_descendants(process.pid)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
 
 
 def _throttle(group: int) -> None:

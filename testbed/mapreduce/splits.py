@@ -12,6 +12,8 @@ from itertools import accumulate, count, islice, product
 from pathlib import Path
 from random import Random
 
+import numpy as np
+
 from testbed.errors import BadInput
 from testbed.mapreduce.streaming.whole_files import as_line
 
@@ -96,9 +98,15 @@ def generate_text(path: Path, size: int, random: Random) -> None:
     # As in a real language, the commonest words are the shortest.
     spellings = ("".join(parts) for n in count(1) for parts in product(_SYLLABLES, repeat=n))
     vocabulary = [f"{word}n" for word in islice(spellings, _VOCABULARY_SIZE)]
-    weights = list(accumulate(1 / rank for rank in range(1, _VOCABULARY_SIZE + 1)))
+    weights = np.array(list(accumulate(1 / rank for rank in range(1, _VOCABULARY_SIZE + 1))))
+    # NumPy has the same generator as Python, and draws the same words many times as fast.
+    (*key, position), generator = random.getstate()[1], np.random.RandomState()
+    generator.set_state(("MT19937", np.array(key, dtype=np.uint32), position, 0, 0.0))
     with path.open("wb") as file:
         while (missing := size - file.tell()) > 0:
-            words = iter(random.choices(vocabulary, cum_weights=weights, k=_WORDS_A_BLOCK))
+            drawn = weights[:-1].searchsorted(
+                generator.random(_WORDS_A_BLOCK) * weights[-1], "right"
+            )
+            words = map(vocabulary.__getitem__, drawn.tolist())
             lines = map(" ".join, zip(*[words] * _WORDS_A_LINE, strict=True))
             file.write("\n".join(lines).encode()[: missing - 1] + b"\n")

@@ -16,7 +16,7 @@ from testbed.monitoring.watch import Watch
 from testbed.power import equations
 from testbed.results.figures import core_seconds
 
-LABELLED_CLIENTS = 250  # all that can be emulated; a larger simulation's totals count the rest too
+LABELLED_CLIENTS = 250  # a larger run's totals count the rest too
 _STAGES = ("map", "reduce")
 _STATUSES = ("running", "succeeded", "failed", "interrupted")
 _STRAINS = ("cpu", "saturation", "meter", "packets", "memory", "pace")

@@ -89,6 +89,13 @@ def share_out(
         above = np.abs(currents - idle)
         for node, own in zip(nodes, _ratio(above, above.sum(axis=0)) * joules, strict=True):
             tasks = computations.get(node, [])
+            if len(jobs := {task.job for task in tasks}) == 1:  # the usual case, and a quick one
+                moments = np.array([task[1:] for task in tasks])
+                begun = np.sort(moments[:, 0] + _NOTHING).searchsorted(edges[1:])
+                computes = begun > np.sort(moments[:, 1]).searchsorted(edges[:-1], "right")
+                by_job[jobs.pop()] += (claimed := float(own @ computes))
+                unclaimed += float(own.sum()) - claimed
+                continue
             spans = np.reshape([task[1:] for task in tasks], (-1, 2)).clip(edges[0], edges[-1])
             # Cut the windows wherever a task begins or ends.
             cuts = np.union1d(edges, spans)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_hex, to_rgba_array
@@ -87,7 +88,10 @@ def _narrow(figure: Figure, width: float) -> None:
         columns = max(1, int(_LEGEND_CHARACTERS * width / COLUMN / widest))
         height += 0.13 * (len(labels) // columns)
         legend.remove()
-        handles = [each for each in legend.legend_handles if each]
+        # A legend's own copy of a point with its interval lacks the marker.
+        bars = {each.get_label(): each for axes in figure.axes for each in axes.containers}
+        copies = zip(labels, legend.legend_handles, strict=True)
+        handles: list[Any] = [bars.get(label) or copy for label, copy in copies]
         figure.legend(handles, labels, loc="outside upper center", ncols=columns, fontsize=_POINTS)
     for axes in figure.axes:
         axes.tick_params(labelsize=_POINTS)

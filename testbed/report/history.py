@@ -2,6 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict, deque
+from itertools import compress
 from typing import NamedTuple
 
 from testbed import events
@@ -54,6 +55,10 @@ class History:
             case events.Downloaded() if event.source != event.node:
                 moved = self.transfers["server" if event.source == SERVER else "peer"]
                 moved.extend((event.began, time, event.bytes))
+            case events.BatchDownloaded():
+                served = sum(compress(event.sizes, map(SERVER.__eq__, event.sources)))
+                for kind, size in ("server", served), ("peer", sum(event.sizes) - served):
+                    self.transfers[kind].extend((event.began, time, size) if size else ())
             case events.Uploaded():
                 self.transfers["upload"].extend((event.began, time, event.bytes))
             case events.DownloadFailed():

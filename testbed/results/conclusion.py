@@ -81,7 +81,7 @@ def _collect(outputs: list[Path], pieces: int, target: Path) -> list[Path]:
 def _check_outputs(
     staged: Staged, parts: Mapping[int, list[Path]], scratch: Path
 ) -> Iterator[Check]:
-    outputs = files.output_checks(staged.real, parts, scratch)
+    outputs = files.output_checks(staged.real, parts, scratch, staged.references)
     if len(staged.plans) == 1:
         yield from outputs.values()
     elif outputs:

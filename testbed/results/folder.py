@@ -16,7 +16,7 @@ from testbed.experiment.population import RECORD
 from testbed.experiment.workload import Job
 from testbed.storage import DiskFull, file_name, write_whole, writing
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)

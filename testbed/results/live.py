@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from testbed import events
+from testbed.event_log import parse_event
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
 from testbed.results.injected import with_injected
@@ -21,7 +22,7 @@ class LiveRun:
         if self._events.began_again:
             self._forget()
         for line in lines:
-            self.add(events.parse_event(line))
+            self.add(parse_event(line))
 
     def _forget(self) -> None:
         self.tally = Tally()

@@ -32,7 +32,7 @@ def load_summary(folder: RunFolder) -> Summary:
             raise BadInput(f"{folder.path} is not a finished run's folder: it has no {file.name}.")
     with reading(folder.summary) as file:
         summary: Summary = json.loads(file.read_bytes())
-        if summary["format"] != FORMAT:
+        if summary["format"] not in range(1, FORMAT + 1):
             raise BadInput(f"{folder.path} has format {summary['format']}. Use a newer testbed.")
         if "file_hashes" in summary:
             require_hashes(folder, summary["file_hashes"])

@@ -69,6 +69,8 @@ class Tally:
                 self._moved("upload", event.node, SERVER, event.bytes)
             case events.UnitEvent():
                 self._unit_changed(event)
+            case events.BatchDownloaded():
+                self._batch_moved(event)
             case events.NatTraversed():
                 self._traversed(event)
             case events.TaskTrusted():
@@ -185,6 +187,14 @@ class Tally:
         if source != target:
             self.sent[source] += size
             self.received[target] += size
+
+    def _batch_moved(self, batch: events.BatchDownloaded) -> None:
+        sent, before = self.sent, self.sent[SERVER]
+        for source, size in zip(batch.sources, batch.sizes, strict=True):
+            sent[source] += size
+        self.received[batch.node] += (total := sum(batch.sizes))
+        self.bytes["server"] += sent[SERVER] - before
+        self.bytes["peer"] += total - (sent[SERVER] - before)
 
     def _count_unsent(self, stage: str, unit: str, unsent: int) -> None:
         self._unsent[stage, "unsent"] += unsent - self._unsent_of_unit[unit]

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ class TaskLog:
 
     def add(self, event: events.Event) -> None:
         match event:
-            case events.Downloaded():
+            case events.Downloaded() | events.BatchDownloaded():
                 self._transferred("download", event, event.began)
             case events.TaskChanged():
                 self._changed(event)
@@ -115,10 +116,11 @@ class TaskLog:
         by_task = defaultdict(list)
         for node, computations in by_node.items():
             spans = np.array([(span.began, min(span.ended, now)) for _, span in computations])
-            edges = np.unique(spans)
-            used = np.diff(np.interp(edges, series[node].time, series[node].cpu_seconds))
-            each = np.append(0, np.cumsum(used / np.maximum(1, _running(spans, edges))))
-            before, after = each[np.searchsorted(edges, spans)].T
+            times, used = series[node].time, series[node].cpu_seconds
+            if any(a.ended > b.began for (_, a), (_, b) in pairwise(computations)):
+                steps = np.diff(np.interp(edges := np.unique(spans), times, used))
+                times, used = edges, np.append(0, np.cumsum(steps / _running(spans, edges).clip(1)))
+            before, after = np.interp(spans, times, used).T
             for (task, _), seconds in zip(computations, (after - before).tolist(), strict=True):
                 by_task[task].append(seconds)
         return by_task
@@ -147,7 +149,7 @@ class TaskLog:
     def _transferred(
         self,
         kind: str,
-        event: events.Downloaded | events.Uploaded | events.DownloadFailed,
+        event: events.Downloaded | events.BatchDownloaded | events.Uploaded | events.DownloadFailed,
         began: float,
     ) -> None:
         """A task's files are one span, with the pauses and failures between them."""

@@ -10,7 +10,7 @@ from testbed.boinc.client.client import Client
 from testbed.boinc.disk import Disk
 from testbed.boinc.plans import JobPlan
 from testbed.boinc.server.server import Server
-from testbed.boinc.server.store import Store
+from testbed.boinc.server.store import ForgetfulStore, Store
 from testbed.experiment.topology import SERVER
 from testbed.simulation.clock import owned_by
 from testbed.simulation.cluster import SimulatedCluster
@@ -33,10 +33,12 @@ class SimulatedBoinc(BoincApplication):
     def __init__(self, staged: Staged, cluster: SimulatedCluster) -> None:
         super().__init__(cluster)
         self._cluster, self._config = cluster, staged.config
-        self._store, disk = Store(cluster.disk / "server.sqlite"), Disk(cluster.disk)
+        disk, may_restart = Disk(cluster.disk), bool(cluster.experiment.faults)
+        self._store = Store(cluster.disk / "server.sqlite") if may_restart else ForgetfulStore()
         cluster.at_exit(self._store.close)
         costs = {number: cost_of(job.settings)[0] for number, job in staged.real.items()}
         tasks = Tasks(cluster.nodes, cluster.experiment.cpu_scale, costs, disk, cluster.folder)
+        cluster.at_exit(tasks.close)
         self._twin = Twin(cluster.experiment, cluster.nodes, tasks, disk, cluster.record)
         self._disks: defaultdict[str, NodeDisk] = defaultdict(NodeDisk)
         self._worlds: dict[str, SimulatedWorld] = {}

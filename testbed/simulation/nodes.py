@@ -7,7 +7,7 @@ on with what is left, waits for the way to open, or fails.
 import asyncio
 from functools import cache
 from math import inf, prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from testbed.boinc.world import CONNECT_SECONDS, Unreachable
 from testbed.clusters import Condition, Cut
@@ -16,6 +16,7 @@ from testbed.experiment.links import FRAME_BYTES, Link
 from testbed.experiment.topology import Node
 from testbed.samples import SAMPLE_SECONDS, Sample, SampleLog
 from testbed.simulation import tcp
+from testbed.simulation.clock import VirtualLoop
 from testbed.simulation.sharing import Passed, Resource, Sharing
 
 # A client and a server spend this on an HTTP request, whatever its size.
@@ -26,8 +27,9 @@ SERVER_STEP, CLIENT_STEP = 0.01, 0.1
 
 
 class SimulatedNode:
-    def __init__(self, node: Node, cpu_scale: float) -> None:
+    def __init__(self, node: Node, cpu_scale: float, access: int) -> None:
         self.built = node
+        self.access = access  # the same for nodes that were built with the same uplink and router
         self.present, self.alive, self.paused, self.behaviour = Condition(node)
         self.deaths = 0
         self.cores = Resource(node.cores * node.speed * cpu_scale)
@@ -51,13 +53,18 @@ class Way(NamedTuple):
 class SimulatedNodes:
     def __init__(self, experiment: Experiment, samples: SampleLog) -> None:
         self._scale = experiment.cpu_scale
-        self.named = {n.name: SimulatedNode(n, self._scale) for n in experiment.topology.everyone}
+        kinds: dict[tuple[Link, str], int] = {}
+        self.named = {
+            n.name: SimulatedNode(n, self._scale, kinds.setdefault((n.up, n.router), len(kinds)))
+            for n in experiment.topology.everyone
+        }
         self._topology = topology = experiment.topology
         self._trunks = {hop: Resource(_capacity(link)) for hop, link in topology.trunks.items()}
         self._way = cache(self._find_way)
         self._samples = samples
         self._sharing = Sharing()
-        self._now = asyncio.get_running_loop().time
+        loop = cast(VirtualLoop, asyncio.get_running_loop())
+        self._now, self._sleep = loop.time, loop.sleep
         self._cuts: list[Cut] = []
         self._changed = asyncio.Event()
 
@@ -117,7 +124,7 @@ class SimulatedNodes:
             await self._await_way(source, target, deaths, CONNECT_SECONDS)
         if small := wire <= FRAME_BYTES:  # one packet is served at once, and takes no share
             waiting += wire / source.up.capacity + wire / target.down.capacity
-        await asyncio.sleep(waiting)
+        await self._sleep(waiting)
         began, left = self._now(), wire
         while left:
             if not self._is_open(source, target, deaths):
@@ -134,7 +141,37 @@ class SimulatedNodes:
         # Charged last, when the rate that the window had to reach is known.
         rate = wire / (now - began) if now > began else inf
         if ramp := tcp.slow_start_seconds(wire, round_trip, rate):
-            await asyncio.sleep(ramp)
+            await self._sleep(ramp)
+
+    async def send_batch(
+        self, files: list[tuple[SimulatedNode, int]], target: SimulatedNode
+    ) -> None:
+        """Download files of these sizes one after another, from sources with the same access.
+
+        Their delays are added up, and their bytes are one flow. The first source stands in for all:
+        its link is as likely as any other to be busy. See docs/twin.md.
+        """
+        first, count = files[0][0], len(files)
+        way = self._way(first.present.router, target.present.router)
+        round_trip = 2 * (first.present.up.delay + way.delay + target.present.down.delay)
+        wires = [tcp.on_the_wire(size + HTTP_HEADER_BYTES) for _, size in files]
+        wire, deaths = sum(wires), first.deaths + target.deaths
+        await self._sleep(count * (2 * round_trip + REQUEST_SECONDS))
+        began, left, path = self._now(), float(wire), _path(first, way, target, wire / count)
+        while left:
+            if not self._is_open(first, target, deaths):
+                raise Unreachable("the connection was reset")
+            self._sample_links(first, target, self._now())
+            left = await self._sharing.use(path, left, stand_in=first.up)
+        now, answered = self._now(), tcp.acknowledgements(1)
+        target.up.finished += wire * answered
+        for (source, _), own in zip(files, wires, strict=True):
+            source.up.finished += own
+            source.down.finished += own * answered
+            if source.next_sample <= now:
+                self.sample(source)
+        rate = wire / (now - began) if now > began else inf
+        await self._sleep(count * tcp.slow_start_seconds(wire / count, round_trip, rate))
 
     def can_reach(self, source: SimulatedNode, target: SimulatedNode) -> bool:
         """Whether the source is running, and its packets get through."""

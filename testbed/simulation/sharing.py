@@ -34,12 +34,23 @@ class Passed:
 
 
 class Flow:
-    __slots__ = "carried", "done", "finish", "owner", "rate", "resources", "size", "ticket"
+    __slots__ = (
+        "carried",
+        "done",
+        "finish",
+        "owner",
+        "rate",
+        "resources",
+        "size",
+        "stand_in",
+        "ticket",
+    )
 
     owner: "Resource"
     finish: float  # the owner's service at which it ends
     ticket: int  # which of the entries in heaps is its current one
     carried: float  # once it has ended
+    stand_in: "Resource | None"  # one that limits it, but does not count it as carried
 
     def __init__(self, resources: tuple["Resource", ...], size: float, done: asyncio.Future[float]):
         self.resources, self.size, self.done = resources, size, done
@@ -73,7 +84,9 @@ class Resource:
         return self.service + self.level * (now - self.since)
 
     def carried(self, now: float) -> float:
-        flows = (*self.own, *self.guests)
+        if not (self.own or self.guests):
+            return self.finished
+        flows = (flow for flow in (*self.own, *self.guests) if flow.stand_in is not self)
         return self.finished + sum([flow.size - flow.left(now) for flow in flows])
 
     def offer(self) -> float:
@@ -91,10 +104,14 @@ class Sharing:
         self._tickets = count()
 
     async def use(
-        self, resources: tuple[Resource, ...], size: float, passed: Passed | None = None
+        self,
+        resources: tuple[Resource, ...],
+        size: float,
+        passed: Passed | None = None,
+        stand_in: Resource | None = None,
     ) -> float:
         """Pass `size` through all the resources. Gives what is left: 0 unless interrupted."""
-        flow = self._start(resources, size)
+        flow = self._start(resources, size, stand_in)
         try:
             return await flow.done
         finally:
@@ -110,12 +127,15 @@ class Sharing:
             self._remove(flow, flow.left(self._loop.time()))
         self._settle()
 
-    def _start(self, resources: tuple[Resource, ...], size: float) -> Flow:
+    def _start(
+        self, resources: tuple[Resource, ...], size: float, stand_in: Resource | None
+    ) -> Flow:
         flow = Flow(resources, size, self._loop.create_future())
+        flow.stand_in = stand_in
         owner = min(resources, key=Resource.offer)
         if owner.capacity == inf or not size:
             for resource in resources:
-                resource.finished += size
+                resource.finished += 0 if resource is stand_in else size
             flow.ticket, flow.carried = -1, size
             flow.done.set_result(0.0)
             return flow
@@ -138,7 +158,7 @@ class Sharing:
         if not flow.done.done():
             flow.done.set_result(left)
         for resource in flow.resources:
-            resource.finished += flow.carried
+            resource.finished += 0 if resource is flow.stand_in else flow.carried
             if resource is flow.owner:
                 del resource.own[flow]
                 self._unsettle(resource)

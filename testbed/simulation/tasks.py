@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from testbed.boinc.disk import Disk
 from testbed.boinc.messages import CpuLoad, File, Report, Task, output_names
 from testbed.experiment.model import Cost
-from testbed.mapreduce.counters import split_totals
-from testbed.mapreduce.limits import OUT_OF_TIME
-from testbed.mapreduce.program import run_program, stderr_of
 from testbed.results.folder import RunFolder
 from testbed.simulation.nodes import SimulatedNode, SimulatedNodes
+from testbed.simulation.programs import RealPrograms
 from testbed.simulation.sharing import Passed
 from testbed.storage import writing
 
@@ -31,14 +29,16 @@ class Tasks:
         self._costs = costs
         self._disk = disk
         self._folder = folder
-        self._hung: dict[int, str] = {}  # why, by job
+        self._programs = RealPrograms(disk)
+        self.close = self._programs.close
 
     async def compute(self, node: SimulatedNode, task: Task, passed: Passed) -> Report:
         """`passed` counts the seconds of a modelled task's phases that are done."""
         if task.load is None:
             size = sum(each.file.size for each in task.inputs)
+            self._programs.start(task)
             await self._nodes.use_cpu(node, self._costs[task.job].seconds(task.stage, size))
-            return self._run(task, node.present.name)
+            return self._finish(task, node.present.name)
         await self._follow(node, task.load, passed)
         names, size = output_names(task.name, task.output_count), task.load.output_bytes
         outputs = [File(name, size, f"{task.load.label}/{n}") for n, name in enumerate(names)]
@@ -62,18 +62,9 @@ class Tasks:
                 done = used.amount / busy / self._cpu_scale if busy else (now() - began) * speed
                 passed.amount += min(seconds, done)
 
-    def _run(self, task: Task, node: str) -> Report:
-        # Tasks run one at a time here, so each further one that hung would add its whole limit.
-        if task.job in self._hung:
-            return Report(task.name, error=self._hung[task.job])
-        with self._disk.workplace(task) as workplace:
-            status = run_program(self._disk.path(task.program), workplace, task.arguments)
-            if printed := split_totals(stderr_of(workplace))[0]:
-                with (
-                    writing(path := self._folder.log(node)),
-                    path.open("a", encoding="utf-8") as log,
-                ):
-                    print(f"{task.name} printed:\n{printed}", file=log)
-            if status == OUT_OF_TIME:
-                self._hung[task.job] = f"{printed}\nThat was {task.name}. The twin ran no more."
-            return self._disk.collect(task, workplace, status)
+    def _finish(self, task: Task, node: str) -> Report:
+        report, printed = self._programs.finish(task)
+        if printed:
+            with writing(path := self._folder.log(node)), path.open("a", encoding="utf-8") as log:
+                print(f"{task.name} printed:\n{printed}", file=log)
+        return report

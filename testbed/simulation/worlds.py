@@ -1,8 +1,9 @@
 """The world as the server and a client find it in the twin."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from testbed.boinc.world import (
     Refused,
     Saved,
     Unreachable,
+    Wanted,
 )
 from testbed.events import Record, ResultCorrupted
 from testbed.experiment import Experiment
@@ -87,6 +89,8 @@ class SimulatedClientWorld(SimulatedWorld):
         super().__init__(twin, name)
         self._disk, self.saved = disk, disk.saved
         self._send, self._server = twin.nodes.send, twin.nodes.named[SERVER]
+        # A fault may wait for one file's event, or strike between two files.
+        self.download_batch = None if twin.experiment.faults else self._download_batch
         self._held: tuple[float, asyncio.Future[WorkReply]] | None = None  # since when
         self._lapse: asyncio.TimerHandle | None = None
 
@@ -155,6 +159,23 @@ class SimulatedClientWorld(SimulatedWorld):
             return "garbled"
         self._disk.downloaded.add(file.name)
         return file.md5
+
+    async def _download_batch(self, batch: list[Wanted], job: int) -> list[Wanted]:
+        named, serving, arrived = self._twin.nodes.named, self._twin.serving, []
+        alike: defaultdict[int, list[Wanted]] = defaultdict(list)
+        for wanted in batch:
+            file, name = wanted
+            source, find = named[name], serving.get(name)
+            is_served = name == SERVER or (find and find(job, file.md5) and not source.built.nat)
+            if is_served and (file.name, name) not in self._disk.parts:
+                alike[source.access].append(wanted)
+        for group in alike.values():
+            files = [(named[name], file.size) for file, name in group]
+            with suppress(Unreachable):
+                await self._twin.nodes.send_batch(files, self._node)
+                arrived += group
+        self._disk.downloaded.update([file.name for file, _ in arrived])
+        return arrived
 
     async def upload(self, files: tuple[File, ...]) -> None:
         size = sum([_UPLOAD_HEAD + file.size for file in files])

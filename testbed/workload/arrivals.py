@@ -13,7 +13,7 @@ from testbed.experiment.workflow import in_order
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace, input_jobs
 
 MAX_TASKS = 500_000
-MAX_SHUFFLE_FILES = 4_000_000
+MAX_SHUFFLE_FILES = 8_000_000
 MAX_PHASES = 2_000_000  # each is a row of samples
 # The GreenMap paper's Table 1: how many jobs have each number of maps.
 TABLE_1_JOBS = {1: 25, 2: 9, 4: 6, 8: 4, 16: 3, 100: 3}

@@ -25,6 +25,7 @@ from testbed.workload.costs import cost_of
 from testbed.workload.job_package import copy_policy, pack, policy_files
 from testbed.workload.modelled_jobs import modelled_stages
 from testbed.workload.real_jobs import RealJob, pieces_for, real_stages
+from testbed.workload.reference import References
 from testbed.workload.triggers import faults_that_never_fire
 
 
@@ -37,6 +38,7 @@ class Staged:
     arrival_rate: float = 0.0
     policy_source: Path | None = None
     warnings: list[str] = field(default_factory=list)  # found while staging
+    references: References = field(default_factory=dict)  # the sequential runs that have begun
 
     @property
     def length_is_a_guess(self) -> bool:

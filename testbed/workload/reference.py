@@ -1,5 +1,8 @@
 """Runs a real job sequentially on this machine: one process for each step of each round."""
 
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from pathlib import Path
 from shutil import rmtree
 from typing import NamedTuple
@@ -8,6 +11,7 @@ from testbed.errors import JobCrashed
 from testbed.mapreduce.context import TaskArguments
 from testbed.mapreduce.counters import read_totals, split_totals, total_of
 from testbed.mapreduce.program import build_program, run_program, stderr_of
+from testbed.workload.pool import ProgramPool
 from testbed.workload.real_jobs import RealJob
 
 
@@ -16,7 +20,34 @@ class Reference(NamedTuple):
     printed: str  # by its last step
 
 
-def run_sequentially(job: RealJob, inputs: list[Path], folder: Path, rounds: int) -> Reference:
+References = Mapping[int, Future[Reference]]  # by job
+
+
+@contextmanager
+def started_early(jobs: Mapping[int, RealJob], scratch: Path) -> Iterator[References]:
+    """The sequential runs that need nothing of the run itself, which can go on beside it."""
+    with closing(ProgramPool()) as pool:
+        yield {
+            number: pool.submit(
+                run_sequentially,
+                job,
+                [job.text],
+                scratch / f"sequential-{number}",
+                job.settings.rounds,
+                pool.run,
+            )
+            for number, job in jobs.items()
+            if job.text and job.settings.check_output
+        }
+
+
+def run_sequentially(
+    job: RealJob,
+    inputs: list[Path],
+    folder: Path,
+    rounds: int,
+    run: Callable[[Path, Path, str], int] = run_program,
+) -> Reference:
     """`inputs` has its text, or the output of each job that it reads. `folder` must be new."""
     settings, until = job.settings, job.settings.until
     # It does the work of all the tasks, so it has the time of them all.
@@ -37,7 +68,7 @@ def run_sequentially(job: RealJob, inputs: list[Path], folder: Path, rounds: int
                 (work / f"in_{number}").hardlink_to(path)
             origins = tuple(range(len(job.input_jobs))) if own else ()
             arguments = TaskArguments(round=round_, feedback_files=len(feedback), origins=origins)
-            if run_program(program, work, str(arguments)) or not (work / "out_0").exists():
+            if run(program, work, str(arguments)) or not (work / "out_0").exists():
                 raise JobCrashed(stderr_of(work))
             printed, totals = split_totals(stderr_of(work))
             counted += (until and total_of(until.counter, read_totals(totals))) or 0

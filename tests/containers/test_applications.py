@@ -11,6 +11,7 @@ from helpers import REPOSITORY, experiment
 from testbed import events
 from testbed.emulation.fidelity.dilation import Needs, Pace
 from testbed.emulation.launcher import emulated_boinc, emulation
+from testbed.event_log import parse_event
 from testbed.results.folder import RunFolder
 from testbed.results.live import Tail
 
@@ -31,7 +32,7 @@ def test_a_cluster_with_no_boinc_in_it_takes_faults(tmp_path):
     tail = Tail(folder.events)
 
     def ping_once_the_killed_node_is_back(_):
-        seen.extend(map(events.parse_event, tail.new_lines()))
+        seen.extend(map(parse_event, tail.new_lines()))
         if not answers and any(isinstance(event, events.NodeRestarted) for event in seen):
             nodes = {e.node: e for e in seen if isinstance(e, events.NodeStarted)}
             ping = "nsenter", f"--net=/proc/{nodes['n-2'].pid}/ns/net", "ping", "-qc1", "-W2"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import TESTBED, cli, settings, write_experiment
+from helpers import REPOSITORY, TESTBED, cli, settings, write_experiment
 from monitored import is_alive
 
 import testbed
@@ -210,6 +210,12 @@ def test_a_service_that_fails_is_named_with_the_end_of_its_log(tmp_path):
     assert "service db on n-2 ended with status 3" in refused.stderr
     assert "\n  no licence" in refused.stderr
     assert not leftovers(testbed.Result(tmp_path / "run").events("network_built")[0]["run"])
+
+
+def test_the_manuals_fault_test(testbed):
+    example = (REPOSITORY / "docs" / "lab.md").read_text().split("```python\n")[1].split("```")[0]
+    exec(example, names := {})
+    names["test_the_site_is_back_after_a_crash"](testbed)
 
 
 def test_a_missing_image_is_refused_before_anything_starts(tmp_path):

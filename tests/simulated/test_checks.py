@@ -18,7 +18,7 @@ def judge(tmp_path, job, text, output):
     (tmp_path / "part").write_text(output)
     settings = experiment().workload.model_copy(update={"job": str(job)})
     real = RealJob(settings, "job", pack(settings).steps, [], tmp_path / "input")
-    return files.output_checks({0: real}, {0: [tmp_path / "part"]}, tmp_path)[0].passed
+    return files.output_checks({0: real}, {0: [tmp_path / "part"]}, tmp_path, {})[0].passed
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_a_run_shorter_than_a_scrape_is_kept_and_nothing_outlives_the_monitor(tm
 
 
 def test_stored_runs_fill_every_panel(tmp_path):
-    nodes = [{"name": "n", "count": 4, "up": "1Mbit/s"}, {"name": ODD_NAME}]
+    nodes = [{"name": "n", "count": 4, "up": "1Mbit/s", "down": "8Mbit/s"}, {"name": ODD_NAME}]
     model = {"input": "8MB", "map_output": "8MB", "output": "1MB", "map": "10min"}
     sections = {
         "workload": {"maps": 8, "reduces": 2, "model": model},

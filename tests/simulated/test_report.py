@@ -80,7 +80,14 @@ def test_the_page_shows_the_run_and_keeps_names_as_text(faulty, view):
     assert tab.title() == tab.inner_text("h1") == NAME
     assert tab.locator(".badge").all_inner_texts()[:2] == ["succeeded", "simulated"]
     assert f"{faulty.summary['turnaround_seconds']:.3g} s" in tab.inner_text(".cards")
-    assert sections(tab) == ["critical-path", "topology", "timeline", "traffic", "power"]
+    assert sections(tab) == [
+        "critical-path",
+        "topology",
+        "timeline",
+        "traffic",
+        "total-power",
+        "power",
+    ]
     assert NODE in tab.inner_text("#critical-path ul")
     assert {NODE, "pause"} <= set(tab.locator("#timeline text").all_text_contents())
     assert NODE in tab.locator("#power text").all_text_contents()

@@ -7,6 +7,7 @@ from collections import Counter
 from helpers import REPOSITORY
 
 from testbed import events
+from testbed.event_log import parse_event
 
 
 def test_no_two_classes_share_a_name():
@@ -27,6 +28,6 @@ def test_the_manual_lists_every_event():
 
 def test_an_event_is_stored_without_the_fields_that_its_name_holds():
     line = '{"time":1.5,"event":"map_created","job":0,"unit":"job0-map0","unsent":2}'
-    event = events.parse_event(line)
+    event = parse_event(line)
     assert event == events.UnitCreated(0, "job0-map0", "map", 2, time=1.5)
     assert list(event.as_stored()) == ["time", "event", "job", "unit", "unsent"]

@@ -172,8 +172,10 @@ class Client:
     def _finish(self, report: Report) -> None:
         task, _ = self._held.pop(report.task)
         # A reduce's input may be the very file that this node serves to others.
-        inputs = (each.file for each in task.inputs if not each.sticky)
-        self._world.discard(f for f in inputs if self._hosting.find(task.job, f.md5) != f)
+        served = self._hosting.jobs.get(task.job, {}).get
+        self._world.discard(
+            [f for f, _, _, sticky, _ in task.inputs if not sticky and served(f.md5) != f]
+        )
         self._started.discard(task.name)
         self._seeding.pop(task.name, None)
         self._world.saved.computed.pop(task.name, None)

@@ -1,19 +1,22 @@
 """How a client gets a task's inputs: from itself, from mappers, or from the server."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from random import Random
 
 from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.client.sticky import StickyFiles
 from testbed.boinc.messages import BEHIND_NAT, File, HostInfo, Input, Peer, Task
-from testbed.boinc.world import THE_SERVER, ClientWorld, Refused, Unreachable
-from testbed.events import Downloaded, DownloadFailed, FellBack, NatTraversed
+from testbed.boinc.world import THE_SERVER, ClientWorld, DownloadBatch, Refused, Unreachable
+from testbed.events import BatchDownloaded, Downloaded, DownloadFailed, FellBack, NatTraversed
 from testbed.experiment.boinc import Boinc
 from testbed.experiment.topology import SERVER
+
+_BATCHES_IN_A_LANE = 25  # or more, so that lanes and links still even out
 
 
 class Fetch:
@@ -51,6 +54,7 @@ class Fetch:
         wanted = list(self._task.inputs)
         self._random.shuffle(wanted)
         lanes, queue = min(len(wanted), self._settings.parallel_downloads), iter(wanted)
+        self._batch_size = len(wanted) // (lanes * _BATCHES_IN_A_LANE or 1)
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(lanes - 1):
@@ -61,13 +65,42 @@ class Fetch:
         return tuple(self._missing)
 
     async def _lane(self, queue: Iterator[Input]) -> None:
-        for wanted in queue:
+        if self._batch_size > 1 and (download := self._world.download_batch):
+            while batch := list(islice(queue, self._batch_size)):
+                await self._singly(await self._together(batch, download))
+        await self._singly(queue)
+
+    async def _singly(self, inputs: Iterable[Input]) -> None:
+        for wanted in inputs:
             if wanted.sticky:
                 arrived = await self._sticky.require(wanted.file, partial(self._get, wanted))
             else:
                 arrived = await self._get(wanted)
             if not arrived:
                 self._missing.append(wanted)
+
+    async def _together(self, batch: list[Input], download: DownloadBatch) -> list[Input]:
+        """Asks each file's first source, if that is plainly what to do. Gives what is left."""
+        own, has, asked = self._hosting.jobs.get(self._task.job, ()), self._world.has, []
+        trusts_peers = self._peer_failures < self._settings.peer_failures
+        for file, holders, on_server, sticky, _ in batch:
+            if sticky or file.md5 in own or has(file):
+                continue
+            if not holders:
+                asked += [(file, SERVER)] if on_server else []
+            elif (trusts_peers or not on_server) and holders[0].name != self._node:
+                asked.append((file, holders[0].name))
+        began = round(self._world.now(), 6)
+        if arrived := await download(asked, self._task.job):
+            names, sizes = [f.name for f, _ in arrived], [f.size for f, _ in arrived]
+            sources = [source for _, source in arrived]
+            self._world.record(
+                BatchDownloaded(self._node, self._task.name, names, sources, sizes, began)
+            )
+        if len(arrived) == len(batch):
+            return []
+        done = {file.name for file, _ in arrived}
+        return [each for each in batch if each.file.name not in done]
 
     async def _get(self, wanted: Input) -> bool:
         if own := self._hosting.find(self._task.job, wanted.file.md5):

@@ -31,8 +31,14 @@ class Catalogue:
             return Input(file, seeds, True, sticky, seeded=replica.seed is not None)
 
         inputs = [from_outside(work.input, stage.shares_input)] if work.input else []
+        all_uploaded = self._settings.transfers != "peers-only"
         inputs += [
-            Input(file, holders(writer, file) if holders else (), self.is_uploaded(writer), sticky)
+            Input(
+                file,
+                holders(writer, file) if holders else (),
+                all_uploaded or self.is_uploaded(writer),
+                sticky,
+            )
             if writer.job == unit.job
             else from_outside(file, sticky)
             for writer, file, sticky in job.sources(unit)

@@ -26,6 +26,7 @@ from testbed.scheduling.policy import (
     Changes,
     Duplicate,
     NodeView,
+    Policy,
     Split,
     Switch,
     Unit,
@@ -65,7 +66,8 @@ class Dispatcher:
         self.now = 0.0  # stands still while the policy decides
         self._is_idle = False  # work waits, no node has a task, and the policy expects nothing
         self._passed_over: set[NodeRecord] = set()  # those that have asked in vain since
-        self._shuffle = experiment.random("holders").shuffle
+        self._chance = experiment.random("holders").random
+        self._has_no_order = type(self._policy).order_holders is Policy.order_holders
         self._draw = experiment.random("relays").sample
         self._rationed: dict[NodeRecord, TimerHandle] = {}  # each looks again the next day
         self.stacks = [PowerStack(number + 1) for number in range(len(experiment.stacks))]
@@ -110,10 +112,13 @@ class Dispatcher:
         return self._ledger.catalogue.bytes_held(cast(WorkUnit, unit))
 
     def peers_for(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
-        """Shuffled, so that no one mapper is asked first by every reducer."""
-        peers = {copy.node: copy.holder for copy in source.holders() if copy.holder}
+        """From a random one on, so that no one mapper is asked first by every reducer."""
+        orders = source.holder_orders or source.list_holder_orders()
+        drawn = orders[int(self._chance() * len(orders))]
+        if self._has_no_order:  # as for most policies, and this runs for each file of a shuffle
+            return drawn
+        peers = {peer.name: peer for peer in drawn}
         nodes: list[NodeView] = [self.nodes[name] for name in peers]
-        self._shuffle(nodes)
         try:
             ordered = [n.name for n in self._policy.order_holders(source.job, file.size, nodes)]
         except Exception as error:

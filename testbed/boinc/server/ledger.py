@@ -116,7 +116,7 @@ class Ledger:
         for source, file, _ in self.catalogue.on_peers_only(unit):
             for copy in source.holders() if file.name in failed else ():
                 if copy.holder in failed[file.name]:
-                    copy.holder = None
+                    copy.holder, source.holder_orders = None, ()
                     self._store.save_replica(copy)
             under_way = not all(each.decided for each in source.repeats)
             if not (source.holders() or unit.decided or under_way):
@@ -162,11 +162,8 @@ class Ledger:
 
     def renew(self, replica: Replica, now: float) -> None:
         """Start a replica's deadline again: it was waiting for the server, not the other way."""
-        replica.state, replica.sent, replica.deadline = (
-            State.SENT,
-            now,
-            now + self._settings.deadline,
-        )
+        replica.state = State.SENT
+        replica.sent, replica.deadline = now, now + self._settings.deadline
         self._file(replica.unit)
         self._store.save_replica(replica)
 

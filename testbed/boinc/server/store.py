@@ -116,6 +116,17 @@ class Store:
             yield unit
 
 
+class ForgetfulStore(Store):
+    """For a server that is never restarted, and so never reads what it would have saved."""
+
+    def __init__(self) -> None:
+        super().__init__(":memory:")
+
+    def save_unit(self, unit: WorkUnit) -> None: ...
+    def save_replica(self, replica: Replica) -> None: ...
+    def commit(self, events: list[Event]) -> None: ...
+
+
 class JournalledStore(Store):
     """For a server that can be killed between a commit and the recording of its events."""
 

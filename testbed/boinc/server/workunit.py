@@ -10,7 +10,7 @@ Unsent replicas are not objects. Their number follows from the rest, so reissue 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import islice
@@ -87,6 +87,7 @@ class WorkUnit:
     # The nodes that offer its input. A restarted server forgets them, and sends the input again.
     seeds: dict[str, Peer] = field(default_factory=dict)
     awaited_seed: Replica | None = None  # the first, while its node is fetching the input
+    holder_orders: Sequence[tuple[Peer, ...]] = ()  # kept until its holders change
     name: str = field(init=False)
     stage: str = field(init=False)  # its stage's kind, as policies and events know it
 
@@ -132,6 +133,12 @@ class WorkUnit:
         copies = (replica for unit in (self, *self.repeats) for replica in unit.replicas.values())
         return [replica for replica in copies if replica.holder and replica.state is State.VALID]
 
+    def list_holder_orders(self) -> Sequence[tuple[Peer, ...]]:
+        """Its holders, once with each of them first."""
+        peers = tuple({copy.node: copy.holder for copy in self.holders() if copy.holder}.values())
+        self.holder_orders = [peers[n:] + peers[:n] for n in range(len(peers) or 1)]
+        return self.holder_orders
+
     def poor_holders(self, hidden: frozenset[str], nodes: int) -> frozenset[str]:
         """Those that no peer can reach and those that have lost this output, if others are left."""
         losers = frozenset(node for unit in (self, *self.repeats) for node in unit.replicas)
@@ -169,7 +176,7 @@ class WorkUnit:
             if len(majority) < self.rules.quorum and not (is_alone and _any_trusted(majority)):
                 return []
             right = majority[0]
-        judged = self.having(State.RETURNED)
+        judged, (self.original or self).holder_orders = self.having(State.RETURNED), ()
         for replica in judged:
             replica.state = State.VALID if replica.digest == right.digest else State.INVALID
         self.canonical = self.canonical or next(iter(self.having(State.VALID)), None)

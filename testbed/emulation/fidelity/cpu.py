@@ -13,7 +13,7 @@ _FULL_MACHINE = 0.9
 _FULL_PROCESS = 0.75  # one that is the bottleneck still waits for its threads and the kernel
 
 
-class _Reading(NamedTuple):
+class _CpuTimes(NamedTuple):
     time: float
     idle: float
     own: float
@@ -26,7 +26,7 @@ class Saturation:
     def __init__(self) -> None:
         self.seconds = self.saturated_seconds = 0.0
         self._offered = 0.0  # CPU-seconds that the run had or could have had, while saturated
-        self._last: _Reading | None = None
+        self._last: _CpuTimes | None = None
 
     @property
     def spare_cores(self) -> float:
@@ -36,7 +36,7 @@ class Saturation:
     def update(self, tasks: float, agents: Mapping[int, float]) -> None:
         """`tasks` is the CPU time of all tasks, and `agents` has each node's outside its tasks."""
         own = tasks + sum(agents.values()) + time.process_time()
-        last, self._last = self._last, _Reading(time.monotonic(), idle_seconds(), own, agents)
+        last, self._last = self._last, _CpuTimes(time.monotonic(), idle_seconds(), own, agents)
         if last is None:
             return
         span, idle, own = self._last.time - last.time, self._last.idle - last.idle, own - last.own

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.event_log import read_events
+from testbed.event_log import one_for_each_file, read_events
 from testbed.events import Downloaded
 from testbed.experiment.topology import SERVER
 from testbed.report.page import BLUE, GREY, INK, ORANGE, Chart, new_figure
@@ -85,7 +85,8 @@ def _from_server(run: Ended) -> list[tuple[float, int]]:
 
 
 def _downloads(run: Ended) -> list[Downloaded]:
-    return [each for each in read_events(run.folder.events) if isinstance(each, Downloaded)]
+    events = one_for_each_file(read_events(run.folder.events))
+    return [each for each in events if isinstance(each, Downloaded)]
 
 
 def reduce_spans(run: Ended) -> list[tuple[str, float, float]]:
