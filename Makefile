@@ -24,6 +24,8 @@ soak: setup
 	$(AS_ROOT) env SOAK_CONTAINERS=20 $(BIN)/pytest tests/containers/test_soak.py
 
 bench: setup
+	@sh scripts/setup.sh --benchmarks
+	$(BIN)/python benchmarks/twin_speed.py
 	$(AS_ROOT) $(BIN)/python benchmarks/emulation.py
 	$(BIN)/python benchmarks/tasks.py --size 100MB --repeats 3
 

@@ -24,6 +24,7 @@ from testbed.emulation.containers import RUN_LABEL, remove_containers
 
 HOME = {"name": "n", "up": "10Mbit/s", "down": "50Mbit/s", "delay": "15ms"}
 IDLE_SECONDS = 10
+LARGEST = 400
 
 
 def row(*cells):
@@ -78,7 +79,12 @@ def start(folder):
         f"{ready:.1f} s, {ready / bare:.2f} times",
         "1.5 times",
     )
-    row("51 nodes removed", f"Docker alone: {bare_removal:.1f} s", f"{removal:.1f} s", "4 s")
+    row(
+        "51 nodes removed",
+        f"Docker alone: {bare_removal:.1f} s",
+        f"{removal:.1f} s, {removal / bare_removal:.2f} times",
+        "1.3 times",
+    )
     row("An idle node", "", f"{memory:.0f} MiB, {idle:.2%} of a core", "25 MiB, 0.3%")
     row("The meter, 51 nodes", "", f"{meter / IDLE_SECONDS:.1%} of a core", "3%")
 
@@ -146,10 +152,17 @@ def bound(folder):
 
 
 def largest(folder):
-    workload = {"input": {"generate": "3MB"}, "maps": 75, "reduces": 4}
-    summary = run(folder, {"nodes": [HOME | {"count": 150}]}, workload, cpu_scale=0.008)
-    outcome = f"ready in {summary['setup_seconds']:.0f} s, {summary['fidelity']['verdict']}"
-    row("A large run that completes", "The paper: 50", f"150 nodes, {outcome}", "150 nodes")
+    workload = {"input": {"generate": "8MB"}, "maps": LARGEST, "reduces": 4}
+    experiment = {"topology": {"nodes": [HOME | {"count": LARGEST}]}, "workload": workload}
+    twin = testbed.run(experiment, simulate=True, out=mkdtemp(dir=folder)).summary
+    summary = run(folder, **experiment)
+    assert summary["output_checked"]
+    error = summary["turnaround_seconds"] / twin["turnaround_seconds"] - 1
+    outcome = (
+        f"{LARGEST} nodes, {summary['fidelity']['verdict']}, {error:+.1%} from the twin, at a "
+        f"dilation of {summary['dilation']:g}, in {summary['wall_seconds']:.0f} s"
+    )
+    row("The largest word count", "The paper: 50", outcome, "400 nodes, within 5%")
     for reason in summary["fidelity"]["reasons"]:
         print(reason, file=sys.stderr)
 

@@ -1,14 +1,55 @@
-"""How long the twin takes, and how much memory, as a whole command."""
+"""The twin's speed as a whole command, beside SimGrid's and that of the first release.
 
+`twin_speed.py [simgrid|largest|week|real…]`. It needs git, g++, libsimgrid-dev and libboost-dev.
+"""
+
+import json
 import os
 import subprocess
 import sys
 import time
-from tempfile import TemporaryDirectory
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import NamedTuple
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+FIRST_RELEASE = "c3cd0a8"
 
 
-def volunteers(count):
-    return [
+class Usage(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+    turnaround: float = 0.0
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def usage_of(command, folder):
+    began = time.monotonic()
+    with (folder / "printed").open("w") as printed:
+        process = subprocess.Popen(command, stdout=printed, stderr=subprocess.DEVNULL, cwd=folder)
+    _, status, used = os.wait4(process.pid, 0)
+    assert status == 0, f"{command} failed"
+    return Usage(time.monotonic() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 976.6)
+
+
+def twin(folder, experiment, *settings, page=False):
+    """It runs the `testbed` package that is in the folder, if one is."""
+    out = Path(mkdtemp(dir=folder))
+    command = [sys.executable, "-m", "testbed", "run", experiment, "--simulate", "--out", out]
+    command += [f"--set={each}" for each in settings] + ([] if page else ["--no-report"])
+    usage, summary = usage_of(command, folder), json.loads((out / "summary.json").read_bytes())
+    return usage._replace(turnaround=summary["turnaround_seconds"])
+
+
+@cache
+def volunteers(folder, count):
+    return twin(
+        folder,
         "boinc-mr",
         "topology.server={up: 1Gbit/s, down: 1Gbit/s, delay: 5ms}",
         f"topology.nodes.node.count={count}",
@@ -16,36 +57,50 @@ def volunteers(count):
         "workload.reduces=20",
         f"workload.model.input={20 * count}MB",
         f"workload.model.map_output={26 * count}MB",
-    ]
+        "boinc.deadline=7d",
+    )
 
 
-CASES = {
-    "BOINC-MR's full size": ["boinc-mr"],
-    "1,000 volunteers": volunteers(1_000),
-    "10,000 volunteers": volunteers(10_000),
-    "A week of 1,000 volunteers that come and go": [
-        "checkpoints",
-        "topology.nodes.home.count=1000",
-        "workload.maps=5000",
-        "boinc={replicas: 2, deadline: 7d}",
-    ],
-}
+def simgrid(folder):
+    source, program = REPOSITORY / "benchmarks" / "simgrid_baseline.cpp", folder / "baseline"
+    subprocess.run(["g++", "-O2", "-std=c++17", source, "-lsimgrid", "-o", program], check=True)
+    for count, target in (1_000, 10), (10_000, 4):
+        theirs = usage_of([program, str(count)], folder)
+        turnaround = float((folder / "printed").read_text())
+        ours = volunteers(folder, count)
+        measured = f"{ours.cpu:.1f} s, {ours.cpu / theirs.cpu:.1f} times, {ours.megabytes:,.0f} MB"
+        measured += f"; turnaround {ours.turnaround / turnaround - 1:+.1%}"
+        row(f"{count:,} volunteers", f"SimGrid: {theirs.cpu:.2f} s", measured, f"{target} times")
 
 
-def measure(experiment, *settings):
-    with TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "testbed", "run", experiment, "--simulate", "--out", out]
-        command.append("--no-report")
-        began = time.monotonic()
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen(command + [f"--set={each}" for each in settings], **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, f"{process.args} failed"
-        return time.monotonic() - began, usage.ru_maxrss * 1024
+def largest(folder):
+    tenth, ours = volunteers(folder, 10_000), volunteers(folder, 100_000)
+    measured = f"{ours.cpu:.0f} s, {ours.cpu / tenth.cpu:.1f} times, {ours.megabytes / 1000:.1f} GB"
+    row("100,000 volunteers", f"10,000: {tenth.cpu:.1f} s", measured, "12 times, 4 GB")
+
+
+def week(folder):
+    size = "topology.nodes.home.count=1000", "workload.maps=5000"
+    ours = twin(folder, "checkpoints", *size, "boinc={replicas: 2, deadline: 7d}")
+    measured = f"{ours.cpu:.0f} s for {ours.turnaround / 86400:.1f} days"
+    row("A week of 1,000 volunteers that come and go", "", measured, "60 s")
+
+
+def real(folder):
+    (release := folder / "release").mkdir()
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=REPOSITORY)
+    subprocess.run(["tar", "x"], input=archive, cwd=release, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-qq", release / "testbed"], check=True)
+    job = "input.generate=8MB", "maps=16", "reduces=4", "combine=false"
+    settings = [f"workload.{each}" for each in job]
+    before, now = (twin(each, "demo", *settings, page=True).wall for each in (release, folder))
+    measured = f"{now:.1f} s, {now / before:.2f} times"
+    row("A simulated word count of 8 MB", f"{FIRST_RELEASE}: {before:.1f} s", measured, "0.5 times")
 
 
 if __name__ == "__main__":
-    print("| Experiment | Time | Peak memory |\n|---|---|---|")
-    for name, case in CASES.items():
-        seconds, memory = measure(*case)
-        print(f"| {name} | {seconds:.1f} s | {memory / 1e6:.0f} MB |", flush=True)
+    print("| Figure | Baseline | Measured | Target |\n|---|---|---|---|")
+    parts = {part.__name__: part for part in (simgrid, largest, week, real)}
+    with TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))

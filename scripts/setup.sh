@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing, and says what. Running it again is quick.
-# With --tests, it also installs the programs that only the tests use.
+# With --tests, it also installs the programs that only the tests use, and likewise --benchmarks.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -83,6 +83,8 @@ if command -v apt-get >/dev/null; then
         # Ubuntu has it only as a snap.
         command -v chromium >/dev/null || apt_install chromium ||
             echo "Chromium could not be installed, so the tests that need it will not run."
+    elif [ "${1:-}" = --benchmarks ]; then
+        apt_install g++ libboost-dev libsimgrid-dev
     fi
 fi
 

@@ -9,10 +9,11 @@ when it returns it gets new ones, and plays the same role from its start.
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 from ray.exceptions import RayActorError, RayError
@@ -37,6 +38,7 @@ from testbed.samples import SampleLog
 
 DATA = "/data"  # in a container: for the user's programs
 _START_SECONDS, _STOP_SECONDS, _LOOK_SECONDS = 300, 2, 0.002
+_STARTED_AT_ONCE = 6
 
 
 @dataclass
@@ -76,13 +78,20 @@ class EmulatedCluster:
         self.record(NetworkBuilt(run_id, delay_method, CONGESTION_CONTROL))
         self.workspace.hosts.write_text(hosts_file(list(self.nodes)))
         self.workspace.ray.mkdir()
-        start_ray(self.workspace.ray)  # by itself: on a busy machine it gives up
-        pool, nodes = ThreadPoolExecutor(4), self.nodes.values()
+        # One container at a time beside Ray, which gives up if it takes 30 s to start.
+        pool, turns = ThreadPoolExecutor(_STARTED_AT_ONCE), Semaphore(1)
+
+        def provide(node: EmulatedNode) -> None:
+            with turns:
+                self._provide(node, node.built)
+
         try:
-            list(pool.map(self._provide, nodes, [node.built for node in nodes]))
+            provided = {pool.submit(provide, node): node for node in self.nodes.values()}
+            start_ray(self.workspace.ray)
+            turns.release(_STARTED_AT_ONCE - 1)
+            asyncio.run(self._start_actors(provided))
         finally:
             pool.shutdown(cancel_futures=True)
-        asyncio.run(self._start_actors())
         self.clock = self.clock.dilated(self._pace.dilation)
 
     @asynccontextmanager
@@ -183,9 +192,15 @@ class EmulatedCluster:
             share, cores = share * min(cores, settings.slots), 1
         node.cgroups.limit(share, cores)
 
-    async def _start_actors(self) -> None:
-        async with self.starting():
-            await asyncio.gather(*map(self._start_actor, self.nodes.values()))
+    async def _start_actors(self, provided: Mapping[Future[None], EmulatedNode]) -> None:
+        """Each as soon as its container is there."""
+
+        async def start(container: Future[None]) -> None:
+            await asyncio.wrap_future(container)
+            async with self.starting():
+                await self._start_actor(provided[container])
+
+        await asyncio.gather(*map(start, provided))
 
     async def _start_actor(self, node: EmulatedNode) -> None:
         address = control_address(node.number)

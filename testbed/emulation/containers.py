@@ -29,7 +29,7 @@ RUN_LABEL, NODE_LABEL = "testbed.run", "testbed.node"
 _LIFELINE, _BORROWED = "/run/lifeline", "/run/testbed"
 # A container's first process waits for the emulator's lock, so it ends if the emulator dies.
 _WAITING = "--shared", _LIFELINE, "/usr/bin/true"
-_REMOVAL_SECONDS = 60
+_ENDING_SECONDS, _REMOVAL_SECONDS = 10, 120
 _FREEZE_TRIES = 100
 
 
@@ -132,19 +132,22 @@ def runs_with_containers() -> set[str]:
     return {run_id for run_id in ids if re.fullmatch("[0-9a-f]{8}", run_id)}
 
 
-def remove_containers(run_id: str) -> None:
-    api, give_up = docker.from_env().api, time.monotonic() + _REMOVAL_SECONDS
+def remove_containers(run_id: str, are_ending: bool = False) -> None:
+    """Those that are ending are left to it for a while, which costs Docker less."""
+    api, began = docker.from_env().api, time.monotonic()
 
     def remove(container: Mapping[str, Any]) -> None:
-        with suppress(APIError):  # it is already on its way out
-            api.remove_container(container["Id"], force=True)
+        is_patient = are_ending and time.monotonic() < began + _ENDING_SECONDS
+        if not is_patient or container["State"] in ("created", "paused"):
+            with suppress(APIError):  # it is already on its way out
+                api.remove_container(container["Id"], force=True)
 
     with ThreadPoolExecutor(8) as pool:
         while left := api.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
-            if time.monotonic() > give_up:
+            if time.monotonic() > began + _REMOVAL_SECONDS + len(left):
                 raise CannotEmulate(f"Docker will not remove run {run_id}. Try `testbed clean`.")
             list(pool.map(remove, left))
-            time.sleep(0.02)
+            time.sleep(0.02 + 0.005 * len(left))
 
 
 def _programs(system: list[str]) -> list[Path]:

@@ -6,6 +6,7 @@ Run as `python -m testbed.emulation.emulator RUN_ID LOCK_DESCRIPTOR`.
 
 import asyncio
 import ctypes
+import fcntl
 import os
 import pickle
 import resource
@@ -66,7 +67,7 @@ def main(workspace: Workspace, lock: int) -> int:
             )
         return 1
     finally:
-        _tear_down(workspace)
+        _tear_down(workspace, lock)
     return 0
 
 
@@ -111,13 +112,15 @@ def _interrupt_when_input_closes() -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
-def _tear_down(workspace: Workspace) -> None:
+def _tear_down(workspace: Workspace, lock: int) -> None:
     """Links need no removal: they go with their namespaces, which go with their processes."""
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        remove_containers(workspace.run_id)  # before waiting: a paused one's processes cannot die
+        fcntl.flock(lock, fcntl.LOCK_UN)  # which ends the containers
+        # Before waiting, since a paused one's processes cannot die.
+        remove_containers(workspace.run_id, are_ending=True)
         psutil.wait_procs(descendants, timeout=1)
     if workspace.is_abandoned():
         workspace.remove()

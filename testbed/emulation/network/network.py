@@ -13,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from mininet.link import Intf
 from mininet.net import Mininet
 from mininet.node import Host
 
@@ -51,6 +52,12 @@ class ContainerHost(Host):  # type: ignore[misc]
         if self.shell is None:
             cmd = ["nsenter", f"--net=/proc/{self.params['container_pid']}/ns/net", *cmd]
         return super()._popen(cmd, **options)
+
+
+class BareInterface(Intf):  # type: ignore[misc]
+    """Its link is made with its address. Mininet would set that again, with three commands."""
+
+    def config(self, **_: object) -> None: ...
 
 
 class Network:
@@ -100,7 +107,7 @@ class Network:
             ):
                 ends = {"intfName1": device, "intfName2": peer_device}
                 macs = {"addr1": mac(kind, number), "addr2": mac(kind + 1, number)}
-                self._mininet.addLink(host, peer, **ends, **macs, up=None)
+                self._mininet.addLink(host, peer, intf=BareInterface, **ends, **macs, up=None)
         data, control, own_mac = data_address(number), control_address(number), mac(4, number)
         dilation = self._dilation
         least_timeout = min(_LEAST_RETRANSMISSION_SECONDS * dilation, _MOST_RETRANSMISSION_SECONDS)
@@ -128,9 +135,11 @@ class Network:
                 f" net.ipv4.tcp_keepalive_time={_KEEPALIVE_IDLE_SECONDS * dilation:.0f}"
                 f" net.ipv4.tcp_keepalive_intvl={_KEEPALIVE_INTERVAL_SECONDS * dilation:.0f}",
                 # A Ray worker looks for its raylet at its own address.
-                f"iptables -t nat -A OUTPUT -p tcp -d {control} --dport {RAYLET_PORT}"
+                *("iptables-restore <<END", "*nat"),
+                f"-A OUTPUT -p tcp -d {control} --dport {RAYLET_PORT}"
                 f" -j DNAT --to-destination {HEAD_ADDRESS}",
-                f"iptables -t nat -A POSTROUTING -o ctl0 -j SNAT --to-source {control}",
+                f"-A POSTROUTING -o ctl0 -j SNAT --to-source {control}",
+                *("COMMIT", "END"),
             ],
         )
         self.shape(number, node)  # before its route, since others may be sending to it already

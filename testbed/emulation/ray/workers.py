@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import traceback
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -90,7 +91,13 @@ def start_actor(actor_class: type, container_pid: int, address: str, cgroups: Cg
     slots = [list(map(str, slot)) for slot in cgroups.slots]
     placement = Placement(container_pid, address, list(map(str, cgroups.agent)), slots)
     environment = {"env_vars": {_PLACEMENT: json.dumps(placement)}}
-    return ray.remote(actor_class).options(num_cpus=0, runtime_env=environment).remote()
+    return _remote(actor_class).options(num_cpus=0, runtime_env=environment).remote()
+
+
+@cache
+def _remote(actor_class: type) -> Any:
+    """Once, since Ray pickles and stores each class that it is given."""
+    return ray.remote(actor_class)
 
 
 def slot_files() -> list[list[int]]:

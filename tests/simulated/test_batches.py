@@ -1,0 +1,81 @@
+"""A large shuffle moves in batches, and gives what it would one file at a time."""
+
+import os
+from collections import Counter
+
+import pytest
+from helpers import cli, simulate, write_experiment
+
+# Any fault makes the twin move files singly, even one that changes nothing.
+SINGLY = [{"kind": "slow", "node": "server", "at": "100d", "optional": True}]
+WORKLOAD = {
+    "maps": 400,
+    "reduces": 3,
+    "model": {"map_output": "600MB", "map": "5s", "reduce": "5s"},
+}
+
+
+def nodes(count, up, down="20Mbit/s", name="n", **more):
+    return {"name": name, "count": count, "up": up, "down": down, "delay": "20ms"} | more
+
+
+CASES = {
+    "the reducers' links are full": ([nodes(40, "20Mbit/s")], "peers"),
+    "the mappers' links are full": ([nodes(12, "1Mbit/s")], "peers-only"),
+    "unlike mappers": ([nodes(20, "20Mbit/s"), nodes(20, "2Mbit/s", name="slow")], "peers-only"),
+    "some behind NAT": ([nodes(30, "20Mbit/s"), nodes(3, "20Mbit/s", name="h", nat=True)], "peers"),
+    "the server's link is full": ([nodes(20, "20Mbit/s")], "server"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_batches_take_as_long_as_single_files(tmp_path, case):
+    groups, transfers = CASES[case]
+    sections = {"workload": WORKLOAD, "server": {"up": "40Mbit/s"}}
+    sections["boinc"] = {"transfers": transfers, "deadline": "1d"}
+    batched = simulate(tmp_path / "batched", groups, **sections)
+    single = simulate(tmp_path / "single", groups, faults=SINGLY, **sections)
+    assert b'"files"' in (batched.folder / "events.jsonl").read_bytes()
+    assert b'"files"' not in (single.folder / "events.jsonl").read_bytes()
+    ours, theirs = (each.summary["stage_seconds"]["reduce"] for each in (batched, single))
+    assert ours == pytest.approx(theirs, rel=0.1)
+
+    events = [each for each in batched.events("downloaded") if "map" in each["file"][:9]]
+    shuffled = Counter(each["task"] for each in events if "reduce" in each["task"])
+    assert list(shuffled.values()) == [400] * 6
+    from_peers = (each for each in events if each["source"] not in ("server", each["node"]))
+    assert sum(each["bytes"] for each in from_peers) == batched.summary["peer_bytes"]
+    assert all(
+        (each.sent_bytes[1:] >= each.sent_bytes[:-1]).all() for each in batched.samples.values()
+    )
+
+
+def test_batches_survive_nodes_that_come_and_go(tmp_path):
+    spells = {"up": {"exponential": {"mean": "10min"}}, "down": "1min"}
+    result = simulate(tmp_path, [nodes(20, "20Mbit/s", availability=spells)], workload=WORKLOAD)
+    assert b'"files"' in (result.folder / "events.jsonl").read_bytes()
+    assert result.summary["failed_downloads"]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it confines a run to one core")
+def test_a_real_jobs_record_does_not_depend_on_the_number_of_cores(tmp_path):
+    liar = {"kind": "corrupt", "node": "n-1"}
+    file, records = write_experiment(tmp_path, 5, faults=[liar]), []
+    for cores in [min(os.sched_getaffinity(0))], os.sched_getaffinity(0):
+        out = tmp_path / str(len(records))
+        confine = {"preexec_fn": lambda cores=cores: os.sched_setaffinity(0, cores)}
+        assert (
+            cli("run", file, "--simulate", "--no-report", "--out", out, **confine).returncode == 0
+        )
+        records.append([(out / name).read_bytes() for name in ("events.jsonl", "summary.json")])
+    assert records[0] == records[1]
+
+
+def test_a_unit_is_computed_once_but_for_one_of_each_stage(tmp_path):
+    (job := tmp_path / "job.py").write_text(
+        f"def map(line):\n    open({str(tmp_path / 'runs')!r}, 'a').write(line)\n    yield line, 1\n"
+    )
+    (text := tmp_path / "text").write_text("a\nb\nc\nd\n")
+    workload = {"job": str(job), "input": str(text), "maps": 4, "reduces": 0, "check_output": False}
+    simulate(tmp_path, 4, workload=workload)
+    assert sorted(Counter((tmp_path / "runs").read_text()).values()) == [1, 1, 1, 2]
