@@ -12,6 +12,8 @@ import testbed
 
 HOME = {"name": "home", "count": 4, "up": "20Mbit/s", "down": "50Mbit/s", "delay": "10ms"}
 PLAIN = {"input": {"generate": "4MB"}, "maps": 8, "reduces": 2, "combine": False}
+SPELLS = {"up": {"exponential": {"mean": "30s"}}, "down": "5s"}
+SAVING = {"input": "3MB", "map_output": "3MB", "map": "15s", "reduce": "10s", "checkpoint": "2s"}
 
 
 def case(nodes, server, workload=PLAIN, cpu_scale=0.25, **boinc):
@@ -33,6 +35,16 @@ CASES = {
         [HOME | {"count": 2}, HOME | {"name": "plain", "count": 2, "client": "boinc"}],
         {"up": "10Mbit/s"},
         PLAIN | {"reduces": 4},
+    ),
+    "volunteers": case(
+        [
+            HOME
+            | {"count": 6, "speed": {"uniform": [0.7, 1.4]}, "nat": "30%", "availability": SPELLS}
+        ],
+        {"up": "50Mbit/s"},
+        {"maps": 6, "reduces": 2, "model": SAVING},
+        cpu_scale=0.05,
+        nat="traverse",
     ),
 }
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import cached_property
 from pathlib import Path
 
 from testbed import runner
@@ -46,7 +47,7 @@ class Run(Result):
     def __init__(self, folder, process=None):
         self.folder, self._files, self.process = folder, RunFolder(folder), process
 
-    @property
+    @cached_property
     def summary(self):
         return Result(self.folder).summary
 

@@ -13,14 +13,14 @@ wordcount:
   combined: {start: 72.4ms, map: 267ms/MB, reduce: 656ms/MB}
   plain: {start: 76.5ms, map: 238ms/MB, reduce: 153ms/MB}
 join:
-  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
-  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  combined: {start: 113ms, map: 367ms/MB, reduce: 92.4ms/MB}
+  plain: {start: 117ms, map: 367ms/MB, reduce: 109ms/MB}
 kmeans:
-  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
-  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  combined: {start: 103ms, map: 1.4s/MB, reduce: 0ms/MB}
+  plain: {start: 101ms, map: 1.21s/MB, reduce: 146ms/MB}
 pagerank:
-  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
-  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  combined: {start: 96.2ms, map: 859ms/MB, reduce: 175ms/MB}
+  plain: {start: 93.4ms, map: 816ms/MB, reduce: 171ms/MB}
 sort:
-  combined: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
-  plain: {start: 72ms, map: 300ms/MB, reduce: 300ms/MB}
+  combined: {start: 96.8ms, map: 114ms/MB, reduce: 149ms/MB}
+  plain: {start: 95.6ms, map: 98ms/MB, reduce: 132ms/MB}

@@ -106,7 +106,7 @@ class Job(Section):
     """How many map tasks the input is cut into. It may exceed the number of lines."""
     reduces: Reduces = Field(default_factory=lambda job: _usual_reduces(job))
     """How many reduce tasks there are: 2, or 0 if there is nothing to reduce. Maps times reduces is
-    at most 1,000,000."""
+    at most 4,000,000."""
     until: Until | None = later_key(None)
     """Stop the rounds early, once a counter is below a limit."""
     iterations: Annotated[Whole, Field(ge=1, le=MAX_ROUNDS)] | None = later_key(None)

@@ -227,7 +227,7 @@ class Policy:
         raise NotImplementedError
 
     def order_holders(self, job: int, size: int, holders: list[NodeView]) -> list[NodeView]:
-        """The order in which a reducer tries the mappers of one input. They come in any order."""
+        """The order in which a reducer tries the mappers of one input. They come shuffled."""
         return holders
 
 

@@ -72,10 +72,9 @@ def test_a_real_jobs_record_does_not_depend_on_the_number_of_cores(tmp_path):
 
 
 def test_a_unit_is_computed_once_but_for_one_of_each_stage(tmp_path):
-    (job := tmp_path / "job.py").write_text(
-        f"def map(line):\n    open({str(tmp_path / 'runs')!r}, 'a').write(line)\n    yield line, 1\n"
-    )
+    note = f"open({str(tmp_path / 'runs')!r}, 'a').write(line)"
+    (job := tmp_path / "job.py").write_text(f"def map(line):\n    {note}\n    yield line, 1\n")
     (text := tmp_path / "text").write_text("a\nb\nc\nd\n")
-    workload = {"job": str(job), "input": str(text), "maps": 4, "reduces": 0, "check_output": False}
-    simulate(tmp_path, 4, workload=workload)
+    workload = {"job": str(job), "input": str(text), "maps": 4, "reduces": 0}
+    simulate(tmp_path, 4, workload=workload | {"check_output": False})
     assert sorted(Counter((tmp_path / "runs").read_text()).values()) == [1, 1, 1, 2]

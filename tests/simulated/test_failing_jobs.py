@@ -59,7 +59,8 @@ def test_a_hang_is_waited_for_once_and_leaves_no_process(tmp_path):
     job = {"mapper": f"(sleep 2 && touch '{tmp_path}/late' &); echo >> '{tmp_path}/ran'; sleep 99"}
     failed(tmp_path, job, maps=8, **LIMITS)
     time.sleep(2)
-    assert (tmp_path / "ran").read_text() == "\n"
+    # Each of the three nodes may have begun a task by then, beside the sequential run.
+    assert 1 <= len((tmp_path / "ran").read_text()) <= 4
     assert not (tmp_path / "late").exists()
 
 

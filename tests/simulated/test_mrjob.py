@@ -143,7 +143,7 @@ def test_what_cannot_run_is_refused_before_the_run(tmp_path, script, args, words
     [
         ([], {"reduces": 0}, "`reduces` cannot be 0"),
         ([], {"iterations": 2}, "`mapper_raw` cannot read an earlier job or round"),
-        (["-D", "mapreduce.job.reduces=1000"], {"maps": 2000}, "too many for its `maps`"),
+        (["-D", "mapreduce.job.reduces=1000"], {"maps": 5000}, "too many for its `maps`"),
     ],
 )
 def test_settings_that_do_not_fit_the_class_are_refused(tmp_path, args, workload, words):

@@ -76,7 +76,7 @@ def test_quantities_read_back_exactly(dimension, value):
             "-2 is not allowed. Write a number greater than or equal to 0",
         ),
         ("count: 2", "count: true", 4, "not a number"),
-        ("count: 2", "count: 1000000000", 4, "20000"),
+        ("count: 2", "count: 1000000000", 4, "100000"),
         ("name: slow", "name: home-1", 5, "names two nodes"),
         ("name: slow", "name: server", 5, "reserved"),
         ("speed: 0.2", "speed: 8", 5, "Change `speed` or `cpu_scale`"),
@@ -90,7 +90,7 @@ def test_quantities_read_back_exactly(dimension, value):
         ("job: wordcount", "job: mine.py", 7, "there is no file"),
     ],
 )
-def test_a_fault_is_named_with_its_file_line_and_mend(load, old, new, line, words):
+def test_a_fault_is_named_with_its_file_line_and_fix(load, old, new, line, words):
     with pytest.raises(BadInput) as refusal:
         load(CLEAN.replace(old, new))
     assert f"e.yaml:{line}: " in str(refusal.value)

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from random import Random
 
 from testbed.boinc.client.backoff import persistently
 from testbed.boinc.client.hosting import Hosting
 from testbed.boinc.client.sticky import StickyFiles
 from testbed.boinc.messages import BEHIND_NAT, File, HostInfo, Input, Peer, Task
-from testbed.boinc.world import THE_SERVER, ClientWorld, DownloadBatch, Refused, Unreachable
+from testbed.boinc.world import THE_SERVER, ClientWorld, DownloadBatch, Refused, Unreachable, Wanted
 from testbed.events import BatchDownloaded, Downloaded, DownloadFailed, FellBack, NatTraversed
 from testbed.experiment.boinc import Boinc
 from testbed.experiment.topology import SERVER
@@ -66,8 +65,8 @@ class Fetch:
 
     async def _lane(self, queue: Iterator[Input]) -> None:
         if self._batch_size > 1 and (download := self._world.download_batch):
-            while batch := list(islice(queue, self._batch_size)):
-                await self._singly(await self._together(batch, download))
+            while (left := await self._together(queue, download)) is not None:
+                await self._singly(left)
         await self._singly(queue)
 
     async def _singly(self, inputs: Iterable[Input]) -> None:
@@ -79,16 +78,23 @@ class Fetch:
             if not arrived:
                 self._missing.append(wanted)
 
-    async def _together(self, batch: list[Input], download: DownloadBatch) -> list[Input]:
-        """Asks each file's first source, if that is plainly what to do. Gives what is left."""
-        own, has, asked = self._hosting.jobs.get(self._task.job, ()), self._world.has, []
+    async def _together(
+        self, queue: Iterator[Input], download: DownloadBatch
+    ) -> list[Input] | None:
+        """Fetches the next batch, each file from its first source. Gives those that need more."""
+        own, has = self._hosting.jobs.get(self._task.job, ()), self._world.has
         trusts_peers = self._peer_failures < self._settings.peer_failures
-        for file, holders, on_server, sticky, _ in batch:
+        batch: list[Input] = []
+        asked: list[Wanted] = []
+        room = self._batch_size
+        while len(asked) < room and len(batch) < 2 * room and (wanted := next(queue, None)):
+            batch.append(wanted)
+            file, holders, on_server, sticky, _ = wanted
             if sticky or file.md5 in own or has(file):
                 continue
-            if not holders:
-                asked += [(file, SERVER)] if on_server else []
-            elif (trusts_peers or not on_server) and holders[0].name != self._node:
+            if on_server and not holders:
+                asked.append((file, SERVER))
+            elif holders and (trusts_peers or not on_server) and holders[0].name != self._node:
                 asked.append((file, holders[0].name))
         began = round(self._world.now(), 6)
         if arrived := await download(asked, self._task.job):
@@ -97,10 +103,8 @@ class Fetch:
             self._world.record(
                 BatchDownloaded(self._node, self._task.name, names, sources, sizes, began)
             )
-        if len(arrived) == len(batch):
-            return []
         done = {file.name for file, _ in arrived}
-        return [each for each in batch if each.file.name not in done]
+        return [each for each in batch if each.file.name not in done] if batch else None
 
     async def _get(self, wanted: Input) -> bool:
         if own := self._hosting.find(self._task.job, wanted.file.md5):

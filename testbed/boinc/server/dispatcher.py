@@ -66,7 +66,7 @@ class Dispatcher:
         self.now = 0.0  # stands still while the policy decides
         self._is_idle = False  # work waits, no node has a task, and the policy expects nothing
         self._passed_over: set[NodeRecord] = set()  # those that have asked in vain since
-        self._chance = experiment.random("holders").random
+        self._shuffle = experiment.random("holders").shuffle
         self._has_no_order = type(self._policy).order_holders is Policy.order_holders
         self._draw = experiment.random("relays").sample
         self._rationed: dict[NodeRecord, TimerHandle] = {}  # each looks again the next day
@@ -112,11 +112,10 @@ class Dispatcher:
         return self._ledger.catalogue.bytes_held(cast(WorkUnit, unit))
 
     def peers_for(self, source: WorkUnit, file: File) -> tuple[Peer, ...]:
-        """From a random one on, so that no one mapper is asked first by every reducer."""
-        orders = source.holder_orders or source.list_holder_orders()
-        drawn = orders[int(self._chance() * len(orders))]
+        """Shuffled, so that no one mapper is asked first by every reducer."""
+        self._shuffle(drawn := [*(source.peers or source.list_peers())])
         if self._has_no_order:  # as for most policies, and this runs for each file of a shuffle
-            return drawn
+            return tuple(drawn)
         peers = {peer.name: peer for peer in drawn}
         nodes: list[NodeView] = [self.nodes[name] for name in peers]
         try:

@@ -116,7 +116,7 @@ class Ledger:
         for source, file, _ in self.catalogue.on_peers_only(unit):
             for copy in source.holders() if file.name in failed else ():
                 if copy.holder in failed[file.name]:
-                    copy.holder, source.holder_orders = None, ()
+                    copy.holder, source.peers = None, ()
                     self._store.save_replica(copy)
             under_way = not all(each.decided for each in source.repeats)
             if not (source.holders() or unit.decided or under_way):

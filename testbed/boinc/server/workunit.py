@@ -10,7 +10,7 @@ Unsent replicas are not objects. Their number follows from the rest, so reissue 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import islice
@@ -87,7 +87,7 @@ class WorkUnit:
     # The nodes that offer its input. A restarted server forgets them, and sends the input again.
     seeds: dict[str, Peer] = field(default_factory=dict)
     awaited_seed: Replica | None = None  # the first, while its node is fetching the input
-    holder_orders: Sequence[tuple[Peer, ...]] = ()  # kept until its holders change
+    peers: tuple[Peer, ...] = ()  # of its holders, kept until they change
     name: str = field(init=False)
     stage: str = field(init=False)  # its stage's kind, as policies and events know it
 
@@ -133,11 +133,9 @@ class WorkUnit:
         copies = (replica for unit in (self, *self.repeats) for replica in unit.replicas.values())
         return [replica for replica in copies if replica.holder and replica.state is State.VALID]
 
-    def list_holder_orders(self) -> Sequence[tuple[Peer, ...]]:
-        """Its holders, once with each of them first."""
-        peers = tuple({copy.node: copy.holder for copy in self.holders() if copy.holder}.values())
-        self.holder_orders = [peers[n:] + peers[:n] for n in range(len(peers) or 1)]
-        return self.holder_orders
+    def list_peers(self) -> tuple[Peer, ...]:
+        self.peers = tuple({each.holder: None for each in self.holders() if each.holder})
+        return self.peers
 
     def poor_holders(self, hidden: frozenset[str], nodes: int) -> frozenset[str]:
         """Those that no peer can reach and those that have lost this output, if others are left."""
@@ -176,7 +174,7 @@ class WorkUnit:
             if len(majority) < self.rules.quorum and not (is_alone and _any_trusted(majority)):
                 return []
             right = majority[0]
-        judged, (self.original or self).holder_orders = self.having(State.RETURNED), ()
+        judged, (self.original or self).peers = self.having(State.RETURNED), ()
         for replica in judged:
             replica.state = State.VALID if replica.digest == right.digest else State.INVALID
         self.canonical = self.canonical or next(iter(self.having(State.VALID)), None)
