@@ -152,8 +152,9 @@ def bound(folder):
 
 
 def largest(folder):
-    workload = {"input": {"generate": "8MB"}, "maps": LARGEST, "reduces": 4}
+    workload = {"input": {"generate": "1MB"}, "maps": LARGEST, "reduces": 8}
     experiment = {"topology": {"nodes": [HOME | {"count": LARGEST}]}, "workload": workload}
+    experiment |= {"cpu_scale": 0.008, "boinc": {"replicas": 1}}
     twin = testbed.run(experiment, simulate=True, out=mkdtemp(dir=folder)).summary
     summary = run(folder, **experiment)
     assert summary["output_checked"]

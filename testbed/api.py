@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from testbed import runner
 from testbed.emulation.machine import require_emulation
 from testbed.errors import BadInput, CannotEmulate, suggest
-from testbed.event_log import one_for_each_file, read_events
 from testbed.events import EVENTS
+from testbed.events.log import one_for_each_file, read_events
 from testbed.experiment import Experiment, load_experiment
 from testbed.experiment.loading import as_json
 from testbed.experiment.workload import Job, job_name, job_settings

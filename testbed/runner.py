@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from testbed.emulation.machine import require_emulation, require_memory
 from testbed.errors import CannotEmulate
-from testbed.event_log import EventLog, read_events
 from testbed.events import RunStopped
+from testbed.events.log import EventLog, read_events
 from testbed.experiment import Experiment
 from testbed.monitoring.exporter import exporting
 from testbed.monitoring.watch import Watch

@@ -21,8 +21,8 @@ from testbed.emulation.cluster import EmulatedCluster
 from testbed.emulation.network.addresses import data_address
 from testbed.emulation.ray.actors import DISK, EVENTS, NodeContext, Role
 from testbed.emulation.worlds import EmulatedClientWorld, EmulatedServerWorld
-from testbed.event_log import parse_event
 from testbed.events import RunStopped
+from testbed.events.log import parse_event
 from testbed.experiment.topology import SERVER, Node
 from testbed.results.live import Tail
 

@@ -31,8 +31,8 @@ from testbed.emulation.ray.workers import start_actor, start_ray
 from testbed.emulation.sampler import Sampler
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
-from testbed.event_log import EventLog
 from testbed.events import NetworkBuilt, NodeLost, NodeStarted
+from testbed.events.log import EventLog
 from testbed.experiment.topology import Node
 from testbed.samples import SampleLog
 

@@ -140,7 +140,7 @@ def remove_containers(run_id: str, are_ending: bool = False) -> None:
         is_patient = are_ending and time.monotonic() < began + _ENDING_SECONDS
         if not is_patient or container["State"] in ("created", "paused"):
             with suppress(APIError):  # it is already on its way out
-                api.remove_container(container["Id"], force=True)
+                api.remove_container(container["Id"], force=True, v=True)
 
     with ThreadPoolExecutor(8) as pool:
         while left := api.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):

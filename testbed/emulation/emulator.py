@@ -29,8 +29,8 @@ from testbed.emulation.launcher import RunSpec
 from testbed.emulation.ray.workers import start_fork_server
 from testbed.emulation.workspace import Workspace
 from testbed.errors import CannotEmulate
-from testbed.event_log import parse_event
 from testbed.events import RunStopped
+from testbed.events.log import parse_event
 from testbed.faults.injector import FaultInjector
 from testbed.results.live import Tail
 from testbed.storage import DiskFull

@@ -16,7 +16,7 @@ from testbed.emulation.machine import SYSTEM_PATH
 from testbed.emulation.ray.settings import RAY_SETTINGS
 from testbed.emulation.workspace import Workspace, locked, new_workspace
 from testbed.errors import CannotEmulate
-from testbed.event_log import read_events, sort_events
+from testbed.events.log import read_events, sort_events
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
 from testbed.results.live import LiveRun

@@ -22,8 +22,8 @@ from testbed.boinc.world import Saved
 from testbed.clusters import Behaviour
 from testbed.emulation.ray.actors import DISK, EVENTS, LOG, OVERRUNS, NodeContext
 from testbed.emulation.ray.workers import slot_files
-from testbed.event_log import EventLog
 from testbed.events import Event, ResultCorrupted
+from testbed.events.log import EventLog
 from testbed.mapreduce import cpuload, pacing
 from testbed.mapreduce.counters import split_totals
 from testbed.mapreduce.program import TASK_ENVIRONMENT, stderr_of

@@ -3,12 +3,15 @@
 import glob
 import os
 import symtable
+from itertools import product
 from pathlib import Path
 
 from testbed import bundled
 from testbed.experiment.base import KeyPath, Problem
 from testbed.experiment.document import Document
 from testbed.experiment.paths import find, reporting_errors
+from testbed.experiment.schema import Experiment
+from testbed.experiment.services import Service
 from testbed.experiment.streaming import MrjobScript
 from testbed.experiment.workload import TABLE_1, Job, JobList, Trace
 
@@ -41,6 +44,18 @@ def _job_with_files(job: Job, document: Document, at: KeyPath) -> Job:
                 files += _input_files(pattern, folder)
         found["input"] = tuple(files)
     return job.model_copy(update=found)
+
+
+def with_service_files(experiment: Experiment, document: Document) -> tuple[Service, ...]:
+    services, taken = [], dict[tuple[str, str], str]()  # by node and name
+    for number, service in enumerate(experiment.services):
+        files = listed_paths(service.files, document, ("services", number))
+        for node, file in product(experiment.topology.named(service.node), files):
+            if (other := taken.setdefault((node, Path(file).name), file)) != file:
+                problem = f"{file} and {other} would have one name on {node}. Rename one."
+                raise document.fault(("services", number, "files"), problem)
+        services.append(service.model_copy(update={"files": files}))
+    return tuple(services)
 
 
 def listed_paths(patterns: tuple[str, ...], document: Document, at: KeyPath) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from testbed.experiment.boinc import Replicas
 from testbed.experiment.carbon import Carbon
 from testbed.experiment.document import Document
 from testbed.experiment.faults import AnyFault
-from testbed.experiment.job_files import listed_paths, with_files
+from testbed.experiment.job_files import with_files, with_service_files
 from testbed.experiment.paths import find, reporting_errors
 from testbed.experiment.policy_files import (
     leave_files_to_a_class_that_takes_them,
@@ -71,10 +71,7 @@ def load_experiment(
     if experiment.has_workload:
         found["workload"] = with_files(experiment.workload, document)
     if experiment.services:
-        found["services"] = tuple(
-            each.model_copy(update={"files": listed_paths(each.files, document, ("services", n))})
-            for n, each in enumerate(experiment.services)
-        )
+        found["services"] = with_service_files(experiment, document)
     if is_file(experiment.scheduler.name):
         found["scheduler"] = with_policy_files(experiment.scheduler, document)
     return experiment.model_copy(update=found)

@@ -7,10 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from testbed.errors import CannotEmulate
 from testbed.experiment import Experiment
 from testbed.experiment.loading import as_json
 from testbed.lab.keeper import Keeper
 from testbed.lab.live import ClusterGone, LiveCluster
+from testbed.results.folder import RunFolder
+from testbed.results.stored import load_summary
 
 
 class ClusterHandle:
@@ -55,8 +58,12 @@ class ClusterHandle:
 def started(experiment: Experiment, out: Path | None) -> Iterator[ClusterHandle]:
     keeper = Keeper(experiment, out, note=lambda text: print(text, file=sys.stderr))
     try:
-        yield ClusterHandle(keeper.cluster)
+        yield (handle := ClusterHandle(keeper.cluster))
     finally:
         with suppress(ClusterGone):
             keeper.cluster.down()
         keeper.close()
+    if not (folder := RunFolder(handle.folder)).summary.exists():
+        raise CannotEmulate(f"the cluster ended before its time. See {folder.emulator_log}.")
+    if errors := load_summary(folder)["errors"]:
+        raise CannotEmulate(f"the cluster ended before its time: {errors[0]}")

@@ -81,8 +81,7 @@ class _Messenger(runner.Observer):
                 os.write(sys.stdout.fileno(), pickle.dumps(news))
 
     def note(self, text: str) -> None:
-        if not text.startswith("Warning: the service"):  # that becomes the error
-            self.tell(text)
+        self.tell(text)
 
     def progress(self, tally: Tally) -> None:
         if tally.began is not None:

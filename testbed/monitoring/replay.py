@@ -17,7 +17,7 @@ import numpy as np
 from prometheus_client import Metric
 
 from testbed.errors import BadInput, CannotEmulate
-from testbed.event_log import read_events
+from testbed.events.log import read_events
 from testbed.monitoring.endpoint import as_open_metrics
 from testbed.monitoring.metrics import families
 from testbed.monitoring.watch import Watch

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.event_log import read_events
+from testbed.events.log import read_events
 from testbed.power import equations
 from testbed.report.critical_path import Wait, critical_path
 from testbed.report.history import History

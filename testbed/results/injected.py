@@ -1,5 +1,7 @@
 """Faults that were injected during a run become part of its experiment, so it can be repeated."""
 
+from math import inf
+
 from testbed.experiment import Experiment
 from testbed.experiment.faults import KINDS
 from testbed.results.tally import Tally
@@ -12,7 +14,8 @@ def with_injected(experiment: Experiment, tally: Tally) -> Experiment:
     faults = list(experiment.faults)
     for event in (each for each in tally.injected if each.fault >= len(experiment.faults)):
         times = {"at": f"{max(0, event.time - (tally.began or event.time)):.3f}s"}
-        if (ended := tally.fault_ends.get(event.fault)) is not None:
-            times["for"] = f"{max(_SHORTEST_SECONDS, ended - event.time):.3f}s"
-        faults.append(KINDS[str(event.written["kind"])].model_validate(event.written | times))
+        fault = KINDS[str(event.written["kind"])].model_validate(event.written | times)
+        lasted = max(_SHORTEST_SECONDS, tally.fault_ends.get(event.fault, inf) - event.time)
+        was_undone = lasted < (fault.lasts or inf)
+        faults.append(fault.model_copy(update={"lasts": round(lasted, 3)}) if was_undone else fault)
     return experiment.model_copy(update={"faults": tuple(faults)}) if tally.injected else experiment

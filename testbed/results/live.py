@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from testbed import events
-from testbed.event_log import parse_event
+from testbed.events.log import parse_event
 from testbed.experiment import Experiment
 from testbed.results.folder import RunFolder
 from testbed.results.injected import with_injected

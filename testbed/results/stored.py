@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from testbed.errors import BadInput
-from testbed.event_log import read_events
+from testbed.events.log import read_events
 from testbed.experiment import Experiment
 from testbed.experiment.loading import load_power, load_stored_experiment
 from testbed.experiment.power import Power

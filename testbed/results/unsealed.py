@@ -10,8 +10,8 @@ from math import isclose
 from pathlib import Path
 
 from testbed.errors import BadInput
-from testbed.event_log import read_events
 from testbed.events import TaskReturned
+from testbed.events.log import read_events
 from testbed.experiment import Experiment
 from testbed.experiment.loading import load_stored_experiment
 from testbed.experiment.topology import SERVER

@@ -31,7 +31,7 @@ class SimulatedNode:
         self.built = node
         self.access = access  # the same for nodes that were built with the same uplink and router
         self.present, self.alive, self.paused, self.behaviour = Condition(node)
-        self.deaths = 0
+        self.deaths, self.last_death = 0, -inf
         self.cores = Resource(node.cores * node.speed * cpu_scale)
         self.up, self.down = Resource(_capacity(node.up)), Resource(_capacity(node.down))
         self.sampled = self.next_sample = -inf
@@ -72,7 +72,7 @@ class SimulatedNodes:
         node = self.named[(present := condition.node).name]
         self._interrupt(node, node.cores)
         if node.alive and not condition.alive:
-            node.deaths += 1
+            node.deaths, node.last_death = node.deaths + 1, self._now()
         node.present, node.alive, node.paused, node.behaviour = condition
         node.cores.capacity = present.cores * present.speed * self._scale
         node.up.capacity, node.down.capacity = _capacity(present.up), _capacity(present.down)
@@ -155,12 +155,10 @@ class SimulatedNodes:
         way = self._way(first.present.router, target.present.router)
         round_trip = 2 * (first.present.up.delay + way.delay + target.present.down.delay)
         wires = [tcp.on_the_wire(size + HTTP_HEADER_BYTES) for _, size in files]
-        wire, deaths = sum(wires), first.deaths + target.deaths
+        wire = sum(wires)
         await self._sleep(count * (2 * round_trip + REQUEST_SECONDS))
         began, left, path = self._now(), float(wire), _path(first, way, target, wire / count)
-        while left:
-            if not self._is_open(first, target, deaths):
-                raise Unreachable("the connection was reset")
+        while left:  # it is interrupted when the first source comes or goes
             self._sample_links(first, target, self._now())
             left = await self._sharing.use(path, left, stand_in=first.up)
         now, answered = self._now(), tcp.acknowledgements(1)

@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from testbed.application import Application, run_application
-from testbed.event_log import EventLog
 from testbed.events import Event, RunStopped
+from testbed.events.log import EventLog
 from testbed.experiment import Experiment
 from testbed.faults.injector import FaultInjector
 from testbed.results.folder import RunFolder

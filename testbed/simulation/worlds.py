@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 
@@ -169,11 +168,15 @@ class SimulatedClientWorld(SimulatedWorld):
             is_served = name == SERVER or (find and find(job, file.md5) and not source.built.nat)
             if is_served and (file.name, name) not in self._disk.parts:
                 alike[source.access].append(wanted)
+        asked = self.now()
         for group in alike.values():
-            files = [(named[name], file.size) for file, name in group]
-            with suppress(Unreachable):
-                await self._twin.nodes.send_batch(files, self._node)
-                arrived += group
+            files, began = [(named[name], file.size) for file, name in group], self.now()
+            await self._twin.nodes.send_batch(files, self._node)
+            each = (self.now() - began) / len(group)
+            # Not those whose source went offline before their turn had ended.
+            for turn, (wanted, (source, _)) in enumerate(zip(group, files, strict=True), start=1):
+                if not asked <= source.last_death < began + turn * each:
+                    arrived.append(wanted)
         self._disk.downloaded.update([file.name for file, _ in arrived])
         return arrived
 

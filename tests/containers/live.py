@@ -35,8 +35,8 @@ def reduce(key, values):
 
 def obedient_workload(folder, *lines):
     (folder / "obedient.py").write_text(OBEDIENT_JOB)
-    (folder / "orders.txt").write_text("".join(f"{line}\n" for line in lines))
-    return {"job": "obedient.py", "input": "orders.txt", "maps": len(lines), "reduces": 1}
+    (folder / "commands.txt").write_text("".join(f"{line}\n" for line in lines))
+    return {"job": "obedient.py", "input": "commands.txt", "maps": len(lines), "reduces": 1}
 
 
 def eventually(probe):

@@ -11,7 +11,7 @@ from helpers import REPOSITORY, experiment
 from testbed import events
 from testbed.emulation.fidelity.dilation import Needs, Pace
 from testbed.emulation.launcher import emulated_boinc, emulation
-from testbed.event_log import parse_event
+from testbed.events.log import parse_event
 from testbed.results.folder import RunFolder
 from testbed.results.live import Tail
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import tarfile
 from contextlib import contextmanager
@@ -141,6 +142,17 @@ def test_services_and_captures_start_again_when_a_node_returns(cluster, disk, ke
     eventually(
         lambda: f"GET /{disk}".encode() in subprocess.run(capture, capture_output=True).stdout
     )
+
+
+def test_a_command_that_was_suspended_does_not_keep_its_node_alive(cluster):
+    line = [*TESTBED, "exec", "--run", cluster.id, "own", "--", "sh", "-c", "echo; read line"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(line, process_group=0, **pipes) as command:
+        command.stdout.readline()
+        os.killpg(command.pid, signal.SIGTSTP)
+        cluster.undo(cluster.inject({"kind": "kill", "node": "own"}))
+        command.send_signal(signal.SIGCONT)
+        assert command.wait() == 128 + signal.SIGKILL
 
 
 def test_a_command_is_under_its_nodes_limit_and_is_metered(cluster):

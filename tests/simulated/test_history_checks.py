@@ -6,7 +6,7 @@ import pytest
 from helpers import experiment, simulate
 
 from testbed.checks.history import Audit
-from testbed.event_log import parse_event
+from testbed.events.log import parse_event
 
 WORKLOAD = {"model": {"map_output": "1kB", "output": "1kB"}, "maps": 2, "reduces": 1}
 

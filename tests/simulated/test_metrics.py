@@ -9,8 +9,8 @@ import pytest
 from helpers import GRID, REPOSITORY, experiment, simulate
 from monitored import MONITORING, ODD_NAME, get, require
 
-from testbed.event_log import EventLog, sort_events
 from testbed.events import MachineStrained, NodeLost, Uploaded
+from testbed.events.log import EventLog, sort_events
 from testbed.monitoring.endpoint import as_text
 from testbed.monitoring.exporter import exporting
 from testbed.monitoring.metrics import LABELLED_CLIENTS, families

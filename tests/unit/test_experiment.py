@@ -248,3 +248,15 @@ def test_check_prints_utf8_in_any_locale(tmp_path):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = cli("check", tmp_path / "e.yaml", env=ascii_only, encoding="utf-8")
     assert "name: Zürich" in done.stdout
+
+
+def test_two_files_of_services_cannot_have_one_name_on_a_node(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "settings").touch()
+    services = [
+        {"name": name, "node": "n", "command": "true", "files": str(tmp_path / name / "settings")}
+        for name in "ab"
+    ]
+    with pytest.raises(BadInput, match="would have one name on n"):
+        load_experiment({"topology": {"nodes": [{"name": "n"}]}, "services": services})

@@ -7,7 +7,7 @@ from collections import Counter
 from helpers import REPOSITORY
 
 from testbed import events
-from testbed.event_log import parse_event
+from testbed.events.log import parse_event
 
 
 def test_no_two_classes_share_a_name():

@@ -11,7 +11,7 @@ from testbed.boinc.messages import File, HostInfo, Report, WorkRequest, output_n
 from testbed.boinc.plans import JobOutput, JobPlan, ServerConfig, Shuffle, Stage, Work
 from testbed.boinc.server.server import Server
 from testbed.boinc.server.store import JournalledStore, Store
-from testbed.event_log import parse_event
+from testbed.events.log import parse_event
 
 
 def in_a_loop(test):

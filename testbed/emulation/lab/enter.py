@@ -6,16 +6,19 @@ It needs no packages, so it starts quickly.
 """
 
 import ctypes
+import errno
 import json
 import os
 import signal
 import sys
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import NamedTuple
 
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP = 1, 24
 # Docker's default capabilities but for making devices. None lets a process change its network.
 _KEPT_CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 29, 31}
 _NOT_RUN, _NOT_FOUND = 126, 127  # as a shell has them
+_STOPS = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -38,10 +41,28 @@ class Entrance(NamedTuple):
 
 
 def main(entrance: Entrance, command: list[str]) -> int:
+    # A node cannot end until the command is reaped, so that is done by a second process, which
+    # Ctrl-Z does not stop.
+    return _waited_for(lambda: _reap(entrance, command))
+
+
+def _reap(entrance: Entrance, command: list[str]) -> int:
+    for stop in _STOPS:
+        signal.signal(stop, signal.SIG_IGN)
     if entrance.pid_namespace:  # it applies only to children
         _join(os.open(entrance.pid_namespace, os.O_RDONLY))
+    return _waited_for(lambda: _become(entrance, command))
+
+
+def _waited_for(work: Callable[[], int]) -> int:
+    """Does the work in a child, which ends with this process."""
     if (child := os.fork()) == 0:
-        _become(entrance, command)
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        try:
+            os._exit(work())
+        except OSError as error:
+            print(f"cannot enter the node: {error.strerror}", file=sys.stderr, flush=True)
+            os._exit(_NOT_RUN)
     for from_the_terminal in signal.SIGINT, signal.SIGQUIT:  # the child gets these too
         signal.signal(from_the_terminal, signal.SIG_IGN)
     for ending in signal.SIGTERM, signal.SIGHUP:
@@ -50,26 +71,24 @@ def main(entrance: Entrance, command: list[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _become(entrance: Entrance, command: list[str]) -> NoReturn:
-    try:
-        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it
-        namespaces = [os.open(file, os.O_RDONLY) for file in entrance.namespaces]
-        for cgroup in entrance.cgroups:
-            with open(f"{cgroup}/cgroup.procs", "wb") as members:
-                members.write(b"0")
-        for namespace in namespaces:
-            _join(namespace)
-        os.chdir(entrance.folder)
-        for capability in () if entrance.is_privileged else set(range(64)) - _KEPT_CAPABILITIES:
-            _libc.prctl(_PR_CAPBSET_DROP, capability)
-        os.environ.clear()
-        os.environ.update(entrance.environment)
-        _libc.execvp(os.fsencode(command[0]), _as_array(command))
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    except OSError as error:
-        print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
-        os._exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUN)
+def _become(entrance: Entrance, command: list[str]) -> int:
+    """Returns only if the command cannot be run."""
+    for ignored in signal.SIGPIPE, *_STOPS:
+        signal.signal(ignored, signal.SIG_DFL)
+    namespaces = [os.open(file, os.O_RDONLY) for file in entrance.namespaces]
+    for cgroup in entrance.cgroups:
+        with open(f"{cgroup}/cgroup.procs", "wb") as members:
+            members.write(b"0")
+    for namespace in namespaces:
+        _join(namespace)
+    os.chdir(entrance.folder)
+    for capability in () if entrance.is_privileged else set(range(64)) - _KEPT_CAPABILITIES:
+        _libc.prctl(_PR_CAPBSET_DROP, capability)
+    os.environ.clear()
+    os.environ.update(entrance.environment)
+    _libc.execvp(os.fsencode(command[0]), _as_array(command))
+    print(f"{command[0]}: {os.strerror(cause := ctypes.get_errno())}", file=sys.stderr, flush=True)
+    return _NOT_FOUND if cause == errno.ENOENT else _NOT_RUN
 
 
 def _as_array(words: list[str]) -> object:
@@ -79,7 +98,7 @@ def _as_array(words: list[str]) -> object:
 
 def _join(namespace: int) -> None:
     if _libc.setns(namespace, 0):
-        raise OSError(ctypes.get_errno(), "cannot enter the node")
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 if __name__ == "__main__":

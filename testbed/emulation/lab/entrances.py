@@ -34,7 +34,12 @@ class Entrances:
 
     async def to(self, name: str, program: str | None = None) -> Entrance:
         """Into a live node's image, or into ours if that lacks the program, such as `ping`."""
-        node = self._cluster.nodes[name]
+        try:
+            return await self._to(self._cluster.nodes[name], program)
+        except (OSError, psutil.Error) as error:  # it has just been killed
+            raise CannotEmulate(f"{name} cannot run a command: {error}") from None
+
+    async def _to(self, node: EmulatedNode, program: str | None) -> Entrance:
         if node.own:
             entrance = self._entrance(node, node.own, node.own.pid, "pid")
             if program is None or entrance.finds(program):
@@ -54,7 +59,8 @@ class Entrances:
         )
         if not (view.stdout and await view.stdout.readline()):
             raise CannotEmulate(f"{node.built.name} cannot run a command. See the emulator's log.")
-        return int(psutil.Process(view.pid).children()[0].pid)
+        family = psutil.Process(view.pid).children(recursive=True)
+        return int(family[1].pid)  # `unshare`, below the two processes of `enter`
 
     def _entrance(self, node: EmulatedNode, files: Container, pid: int, kind: str) -> Entrance:
         namespaces = [f"/proc/{node.container.pid}/ns/{each}" for each in ("net", "uts", "ipc")]

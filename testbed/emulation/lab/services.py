@@ -10,11 +10,13 @@ from typing import IO
 
 from testbed.emulation.cluster import EmulatedCluster
 from testbed.emulation.lab.entrances import Entrances
+from testbed.errors import CannotEmulate
 from testbed.events import RunWarning, ServiceExited, ServiceReady, ServiceStarted
 from testbed.experiment.services import Service
 
 _RETRY_SECONDS = 0.25
-_SETTLING_SECONDS = 0.5  # in which one with no `ready` shows whether it could start at all
+# One with no `ready` has time to use this much CPU, and so to show that it cannot start at all.
+_SETTLING_CPU_SECONDS, _MOST_SETTLING_SECONDS = 0.5, 5
 _LAST_LINES = 10
 
 
@@ -31,6 +33,7 @@ class Services:
             for node in cluster.experiment.topology.named(service.node):
                 self._of_node.setdefault(node, []).append(service)
         self._watching: set[asyncio.Task[None]] = set()
+        self._early_failures: list[str] | None = []  # None once all have started
         cluster.on_return.append(self._start_again)
 
     async def start(self) -> None:
@@ -38,15 +41,20 @@ class Services:
         online = [node for node in self._of_node if self._cluster.is_running(node)]
         readiness = [await self._start(s, node) for node in online for s in self._of_node[node]]
         for next_known in asyncio.as_completed(readiness):
-            if failure := await next_known:
-                raise ServiceFailed(failure)
+            await next_known
+            if self._early_failures:
+                raise ServiceFailed(self._early_failures[0])
+        self._early_failures = None
 
     async def _start_again(self, node: str) -> None:
         for service in self._of_node.get(node, ()):
-            await self._start(service, node)
+            try:
+                await self._start(service, node)
+            except (OSError, CannotEmulate) as error:
+                self._fail(service, node, f"could not start again: {error}.")
 
-    async def _start(self, service: Service, node: str) -> asyncio.Future[str | None]:
-        """Gives a future for why it failed to become ready, or None."""
+    async def _start(self, service: Service, node: str) -> asyncio.Future[None]:
+        """Gives a future for when it is ready, or has failed."""
         data = self._cluster.workspace.data(self._cluster.nodes[node].number)
         await asyncio.to_thread(_copy, service.files, data)
         (log := self._cluster.folder.service_log(service.name, node)).parent.mkdir(exist_ok=True)
@@ -54,7 +62,7 @@ class Services:
             process = await self._run(service.command, node, output)
         self._cluster.record(ServiceStarted(node, service.name))
         self.states.setdefault(node, {})[service.name] = "starting"
-        outcome = asyncio.Future[str | None]()
+        outcome = asyncio.Future[None]()
         self._watching.add(
             task := asyncio.create_task(self._watch(service, node, process, outcome))
         )
@@ -66,7 +74,7 @@ class Services:
         service: Service,
         node: str,
         process: asyncio.subprocess.Process,
-        outcome: asyncio.Future[str | None],
+        outcome: asyncio.Future[None],
     ) -> None:
         state = self._cluster.nodes[node]
         container, problem = state.container, await self._await_ready(service, node, process)
@@ -75,27 +83,38 @@ class Services:
             self.states[node][service.name] = "ready"
             outcome.set_result(None)
             problem = f"ended with status {status}" if (status := await process.wait()) else None
+        if not outcome.done():
+            outcome.set_result(None)
         if state.container is not container or not state.actor:  # it went with its node
             return
         if process.returncode is not None:
             self._cluster.record(ServiceExited(node, service.name, process.returncode))
-        self.states[node][service.name] = "failed" if problem else "ended"
+        self.states[node][service.name] = "ended"
         if problem:
-            cause = f"the service {service.name} on {node} {problem}. {self._ending(service, node)}"
+            self._fail(service, node, f"{problem}. {self._ending(service, node)}")
+
+    def _fail(self, service: Service, node: str, problem: str) -> None:
+        self.states.setdefault(node, {})[service.name] = "failed"
+        cause = f"the service {service.name} on {node} {problem}"
+        if self._early_failures is None:
             self._cluster.record(RunWarning(f"service {service.name} on {node}", cause))
-            if not outcome.done():
-                outcome.set_result(cause)
+        else:
+            self._early_failures.append(cause)
 
     async def _await_ready(
         self, service: Service, node: str, process: asyncio.subprocess.Process
     ) -> str | None:
         """Gives the problem, if there is one. It may go into the background, and so end with 0."""
         if not service.ready:
+            share = self._cluster.nodes[node].built.speed * self._cluster.experiment.cpu_scale
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _SETTLING_SECONDS)
+                settling = min(_SETTLING_CPU_SECONDS / share, _MOST_SETTLING_SECONDS)
+                await asyncio.wait_for(process.wait(), settling)
         try:
-            async with asyncio.timeout(service.timeout):
+            async with asyncio.timeout(service.timeout) as patience:
                 while not process.returncode:
+                    if self._cluster.nodes[node].paused:
+                        patience.reschedule(asyncio.get_running_loop().time() + service.timeout)
                     if not service.ready or await self._succeeds(service.ready, node):
                         return None
                     await asyncio.sleep(_RETRY_SECONDS)
@@ -106,7 +125,10 @@ class Services:
     async def _succeeds(self, command: str | tuple[str, ...], node: str) -> bool:
         if not self._cluster.is_running(node):
             return False
-        probe = await self._run(command, node, subprocess.DEVNULL)
+        try:
+            probe = await self._run(command, node, subprocess.DEVNULL)
+        except CannotEmulate:  # its node has just been killed
+            return False
         try:
             return await probe.wait() == 0
         finally:

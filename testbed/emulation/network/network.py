@@ -68,6 +68,7 @@ class Network:
         self._mininet = Mininet(controller=None, build=False)
         self._head = self._mininet.addHost("head", inNamespace=False)
         self._lock = threading.Lock()  # Mininet's shells take one command at a time
+        self._filtering = threading.Lock()  # each change rewrites all of a router's rules
         self._netem = has_netem()
         run(self._head, ip(*up("lo"), f"address add {HEAD_ADDRESS}/32 dev lo"))
         self._hosts: dict[int, tuple[Host, str]] = {}  # and each one's port on its router
@@ -166,9 +167,10 @@ class Network:
 
     def allow_changes(self) -> None:
         """Before a link fault that the experiment did not announce."""
-        self._changeable = True
-        for router in () if self._netem else self._routers.values():
-            router.delay("+")
+        with self._filtering:
+            for router in () if self._netem or self._changeable else self._routers.values():
+                router.delay("+")
+            self._changeable = True
 
     def partition(self, cuts: list[list[list[int]]]) -> None:
         """Make these the only cuts. Each has the numbers of its senders, then of its receivers."""
@@ -178,8 +180,9 @@ class Network:
             rules += [f"-A cut{cut} -d {data_address(number)} -j DROP" for number in receivers]
         hidden = (number for number, node in enumerate(self._topology.everyone) if node.nat)
         rules += [f"-A FORWARD -d {data_address(n)} -p tcp --syn -j DROP" for n in hidden]
-        for router in self._routers.values():
-            router.filter(rules)
+        with self._filtering:
+            for router in self._routers.values():
+                router.filter(rules)
 
     def byte_counters(self) -> dict[int, tuple[int, int]]:
         """What each node has sent and received, headers included, counted at its router."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from testbed.event_log import one_for_each_file, read_events
 from testbed.events import Downloaded
+from testbed.events.log import one_for_each_file, read_events
 from testbed.experiment.topology import SERVER
 from testbed.report.page import BLUE, GREY, INK, ORANGE, Chart, new_figure
 from testbed.results.tally import Tally

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from testbed.event_log import read_events
+from testbed.events.log import read_events
 from testbed.report.page import Chart, new_figure
 from testbed.results.figures import run_meter
 from testbed.results.stored import load_run

@@ -5,47 +5,16 @@ A field that is a part of the name, as `stage` is of `map_started`, is not store
 docs/run-folder.md.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import product
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 from pydantic import JsonValue
 
+from testbed.events.base import BY_NAME
+from testbed.events.base import Event as Event
+
 STAGE_KINDS = ("setup", "map", "reduce", "cleanup")
-
-# For each stored name, its class and the fields that the name stands for.
-_BY_NAME: dict[str, tuple[type["Event"], dict[str, str]]] = {}
-
-
-@dataclass
-class Event:
-    _name: ClassVar[str]
-    _in_name: ClassVar[tuple[str, ...]]
-
-    time: float = field(default=0.0, kw_only=True)  # the log sets it
-
-    def __init_subclass__(cls, name: str = "", **choices: Sequence[str]) -> None:
-        """`choices` has the values of each field in `name`. A class with no name is abstract."""
-        cls._name, cls._in_name = name, tuple(choices)
-        for values in product(*choices.values()) if name else ():
-            fields = dict(zip(choices, values, strict=True))
-            _BY_NAME[name.format_map(fields)] = cls, fields
-
-    @property
-    def name(self) -> str:
-        return self._name.format_map(vars(self)) if self._in_name else self._name
-
-    def as_stored(self) -> dict[str, JsonValue]:
-        stored = {"time": self.time, "event": self.name, **vars(self)}
-        for key in self._in_name:
-            del stored[key]
-        return stored
-
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
-        return cls(**fields)
-
 
 # The cluster
 
@@ -389,18 +358,18 @@ class HostingStopped(NodeEvent, name="hosting_stopped"):
     reason: str
 
 
-EVENTS = tuple(_BY_NAME)
+EVENTS = tuple(BY_NAME)
 
 Record = Callable[[Event], object]
 
 
 def has_node(name: str) -> bool:
-    return "node" in _BY_NAME[name][0].__dataclass_fields__
+    return "node" in BY_NAME[name][0].__dataclass_fields__
 
 
 def has_unit(name: str) -> bool:
     """A task's name gives its unit."""
-    return bool({"unit", "task"} & _BY_NAME[name][0].__dataclass_fields__.keys())
+    return bool({"unit", "task"} & BY_NAME[name][0].__dataclass_fields__.keys())
 
 
 def unit_of(event: Event) -> str:
@@ -408,5 +377,5 @@ def unit_of(event: Event) -> str:
 
 
 def from_stored(fields: dict[str, Any]) -> Event:
-    kind, in_name = _BY_NAME[fields.pop("event")]
+    kind, in_name = BY_NAME[fields.pop("event")]
     return (BatchDownloaded if "files" in fields else kind).from_fields(fields | in_name)
