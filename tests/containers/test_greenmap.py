@@ -39,7 +39,9 @@ def test_balanced_runs_real_and_shaped_jobs_together(tmp_path):
         "model": shape | {"input": "50kB", "map_output": "80kB", "reduce": "100ms"},
         "maps": 4,
     }
-    jobs = [modelled, {"at": "5s", "input": {"generate": "50kB"}, "maps": 3}]
+    worth_cutting = {"start": "250ms", "map": "30s/MB", "reduce": "1s/MB"}
+    real = {"at": "5s", "input": {"generate": "50kB"}, "maps": 3, "cost": worth_cutting}
+    jobs = [modelled, real]
     file = write_experiment(
         tmp_path, 4, scheduler="balanced", workload={"jobs": jobs}, boinc={"replicas": 1}
     )

@@ -50,7 +50,7 @@ def test_a_frozen_meter_counts_every_sample_that_it_missed(tmp_path):
 
 @pytest.mark.parametrize(
     ("rate", "size", "dilation", "verdict"),
-    [("100Mbit/s", "60MB", "auto", "faithful"), ("100Gbit/s", "1GB", 1, "distorted")],
+    [("100Mbit/s", "60MB", "auto", "faithful"), ("100Gbit/s", "2GB", 1, "distorted")],
 )
 def test_links_that_are_faster_than_the_machine_distort_a_run(
     testbed, rate, size, dilation, verdict

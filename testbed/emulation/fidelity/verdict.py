@@ -8,7 +8,7 @@ from testbed.events import MachineMeasured, MachineRecovered, MachineStrained, R
 TOLERANCE = 0.05  # of time, of samples and of packets
 # Below these, a share says little.
 _LEAST_CPU_SECONDS, _LEAST_SAMPLES, _LEAST_PACKETS = 0.1, 5, 100
-_LEAST_SATURATED_SECONDS = 2
+_LEAST_SATURATED_SECONDS, _OVER_ONE_READING = 2, 0.75
 _LEAST_MEMORY_BYTES, _MOST_SWAPPED_BYTES = 200_000_000, 20_000_000
 
 
@@ -61,7 +61,9 @@ def _overloads(strain: Strain) -> dict[str, str]:
             f"Tasks waited for a core beyond their own limits, and lost {share:.0%} of their CPU "
             "time."
         )
-    if share := _excess(strain.saturated_seconds, strain.seconds, _LEAST_SATURATED_SECONDS):
+    # What is a moment of a long run may be most of a short one.
+    least = min(_LEAST_SATURATED_SECONDS, max(_OVER_ONE_READING, strain.seconds / 4))
+    if share := _excess(strain.saturated_seconds, strain.seconds, least):
         found["saturation"] = (
             f"For {share:.0%} of the run the machine, the server or a client had no CPU to spare, "
             "which slows transfers."
