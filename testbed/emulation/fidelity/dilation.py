@@ -21,7 +21,7 @@ LATE_SECONDS = 0.05  # a task that overruns by less is not counted as late
 _LOAD = 0.7  # the share of the spare cores that the busiest moment may use
 _PROCESS_LOAD = 0.5  # the same for what one process must do: the server, or a delay line
 _TASK_LOAD = 0.8  # and for one task
-_MARGIN = 1.75  # a throttled task has cold caches, and a core's speed varies
+_MARGIN = 2.25  # cold caches and a core of varying speed can double a throttled task's CPU time
 _MOST_AUTO_HEADROOM = 10  # beyond this the job's cost is wrong, whatever the machine
 _LOOK_SECONDS = 0.5
 
