@@ -48,7 +48,7 @@ _SMALL_TIME, _SMALL_DATA = 200, 200
 
 class BoincMrPaper(Paper):
     title = "BOINC-MR, reproduced"
-    citation = "Costa, Veiga and Ferreira, “BOINC-MR: MapReduce in a NodeRecord Environment”."
+    citation = "Costa, Veiga and Ferreira, “BOINC-MR: MapReduce in a Volunteer Environment”."
     scaling = (
         "Scaled down: 10 and 5 nodes stand for 50 and 25, with 20 maps, 2 reduces and 5 MB, in a "
         "200th of the time. Tasks for each node, the map output's share, and the time of computing "

@@ -118,7 +118,7 @@ def _claims(paper: Paper, results: Results, twin: Results | None) -> Iterator[Te
 
 def _reason(claim: Claim) -> str:
     if claim.ours is None:
-        return f"There is no run to conclude_run it by. {claim.why}".strip()
+        return f"There is no run to judge it by. {claim.why}".strip()
     if claim.verdict == "unclear":
         return f"The interval crosses an edge of the band. {claim.why}".strip()
     if claim.ours.runs == 1:
