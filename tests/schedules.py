@@ -171,4 +171,7 @@ def hopeless_experiment(seed):
         case "liars":
             experiment["boinc"]["replication"] = "fixed"
             faults += [{"kind": "corrupt", "node": group["name"]} for group in groups]
+            for group in groups:  # the server rightly waits for one that is back tomorrow
+                if "daily" in (group.get("availability") or {}):
+                    del group["availability"]
     return experiment

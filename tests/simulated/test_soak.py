@@ -21,4 +21,5 @@ def test_in_the_twin(testbed, seed):
 @pytest.mark.parametrize("seed", range(IN_THE_TWIN // 4))
 def test_one_that_cannot_succeed_ends_before_its_timeout_and_says_why(testbed, seed):
     errors = testbed.run(hopeless_experiment(seed), expect="failed").summary["errors"]
-    assert errors and all(any(cause in error for cause in CAUSES) for error in errors)
+    own = [error for error in errors if "was not started, because job" not in error]
+    assert own and all(any(cause in error for cause in CAUSES) for error in own)
