@@ -52,6 +52,9 @@ def layout_of(head: list[str], named_rows: bool, separators: str, one_value: boo
     start = next(row.line for row in data if widest in data or row.line > widest.line)
     above = [row for row in rows if row.line < start]
     header = _header(above, width)
+    if _ends_in_faulty_data(header):
+        start = header.pop().line
+        above = [row for row in above if row.line < start]
     if separator == " ":  # where a title of two words would shift those after it
         header = [row for row in header if len(row.cells) == width]
     preamble = {row.line: head[row.line - 1].strip() for row in above if row not in header}
@@ -118,6 +121,14 @@ def _header(above: list[_Row], width: int) -> list[_Row]:
         elif header:
             break
     return header
+
+
+def _ends_in_faulty_data(header: list[_Row]) -> bool:
+    """Under two titles, a value beside a bad or empty cell is a row, and must be reported."""
+    if len(header) < 2 or header[-1].is_comment:
+        return False
+    titles, last = header[-2].cells, header[-1].cells
+    return len(titles) == len(last) == 2 and not _values(titles) and bool(_values(last[1:]))
 
 
 def _evidence(rows: list[_Row]) -> float:

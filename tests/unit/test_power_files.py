@@ -83,3 +83,11 @@ def test_an_unknown_unit_or_a_missing_value_is_named_with_its_line(file, title, 
     rows = [f"2020-06-01 0{hour}:00:00,{second if hour == 1 else 100}" for hour in range(8)]
     with pytest.raises(BadInput, match=words):
         Carbon(file=file(f"Time,{title}", *rows)).intensity.at(0)
+
+
+@pytest.mark.parametrize(
+    ("time", "words"), [("", "is missing"), ("NaN", "is not a number"), ("n/a", "is not a number")]
+)
+def test_a_first_row_with_a_bad_time_is_not_taken_for_a_title(file, time, words):
+    with pytest.raises(BadInput, match=f"csv:2: the time.* {words}"):
+        Carbon(file=file("time (h),gCO2/kWh", f"{time},220", "1,210", "2,200")).intensity.at(0)
