@@ -52,8 +52,8 @@ def layout_of(head: list[str], named_rows: bool, separators: str, one_value: boo
     start = next(row.line for row in data if widest in data or row.line > widest.line)
     above = [row for row in rows if row.line < start]
     header = _header(above, width)
-    if _ends_in_faulty_data(header):
-        start = header.pop().line
+    if faulty := _faulty_data_ending(header):
+        start, header = faulty[0].line, header[: -len(faulty)]
         above = [row for row in above if row.line < start]
     if separator == " ":  # where a title of two words would shift those after it
         header = [row for row in header if len(row.cells) == width]
@@ -123,12 +123,14 @@ def _header(above: list[_Row], width: int) -> list[_Row]:
     return header
 
 
-def _ends_in_faulty_data(header: list[_Row]) -> bool:
-    """Under two titles, a value beside a bad or empty cell is a row, and must be reported."""
-    if len(header) < 2 or header[-1].is_comment:
-        return False
-    titles, last = header[-2].cells, header[-1].cells
-    return len(titles) == len(last) == 2 and not _values(titles) and bool(_values(last[1:]))
+def _faulty_data_ending(header: list[_Row]) -> list[_Row]:
+    """Under two titles, values beside bad or empty cells are rows, and must be reported."""
+    for position, row in reversed([*enumerate(header)]):
+        if len(row.cells) == 2 and not _values(row.cells):
+            return header[position + 1 :]
+        if row.is_comment or len(row.cells) != 2 or not _values(row.cells[1:]):
+            break
+    return []
 
 
 def _evidence(rows: list[_Row]) -> float:

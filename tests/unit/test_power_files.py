@@ -88,6 +88,8 @@ def test_an_unknown_unit_or_a_missing_value_is_named_with_its_line(file, title, 
 @pytest.mark.parametrize(
     ("time", "words"), [("", "is missing"), ("NaN", "is not a number"), ("n/a", "is not a number")]
 )
-def test_a_first_row_with_a_bad_time_is_not_taken_for_a_title(file, time, words):
+@pytest.mark.parametrize("count", [1, 3])
+def test_first_rows_with_a_bad_time_are_not_taken_for_a_title(file, time, words, count):
+    rows = [f"{time},220"] * count
     with pytest.raises(BadInput, match=f"csv:2: the time.* {words}"):
-        Carbon(file=file("time (h),gCO2/kWh", f"{time},220", "1,210", "2,200")).intensity.at(0)
+        Carbon(file=file("time (h),gCO2/kWh", *rows, "1,210", "2,200")).intensity.at(0)
