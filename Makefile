@@ -27,7 +27,7 @@ bench: setup
 	@sh scripts/setup.sh --benchmarks
 	$(BIN)/python benchmarks/twin_speed.py
 	$(AS_ROOT) $(BIN)/python benchmarks/emulation.py
-	$(BIN)/python benchmarks/tasks.py --size 100MB
+	$(BIN)/python benchmarks/tasks.py --size 100MB --repeats 3
 
 lint: setup
 	$(BIN)/ruff check .
