@@ -43,7 +43,7 @@ class Balanced(Policy):
             yield from row
             for index in self._emptiest, self._most_uneven:
                 index.update([row[0].node])
-        for assignment in self._most_uneven.assign_singly(view):
+        for assignment in self._most_uneven.assign_pending(view):
             yield assignment
             self._emptiest.update([assignment.node])
 

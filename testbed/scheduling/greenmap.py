@@ -31,6 +31,6 @@ class GreenMap(Policy):
             self._stacks.update([row[0].node])
             self._expires[row[0].unit.stage] = view.now + self._timer
         if expired := [stage for stage, time in self._expires.items() if time <= view.now]:
-            yield from self._stacks.assign_singly(view, expired)
+            yield from self._stacks.assign_pending(view, expired)
         if running := [time for time in self._expires.values() if time > view.now]:
             yield WakeAt(min(running))

@@ -1,4 +1,7 @@
-"""What the stack-aware policies share. A row is one task for each of a stack's nodes."""
+"""What the stack-aware policies share. A row is one task for each of a stack's nodes.
+
+Users copy those policies as files of their own, so what a released one called must stay.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -8,6 +11,7 @@ from sortedcontainers import SortedDict
 from testbed.scheduling.policy import HOUSEKEEPING, Assign, Changes, NodeView, Stack, Unit, View
 
 Rank = tuple[float, ...]
+_Pending = Callable[[Callable[[Unit], object]], Iterable[Unit]]  # like `View.pending`
 
 
 def free_nodes(stack: Stack) -> list[NodeView]:
@@ -31,7 +35,7 @@ def next_row(view: View, stacks: Iterable[Stack]) -> list[Assign]:
     """A row for the first of these stacks that can have one. The shorter rows must come first."""
     for stack in stacks:
         nodes = free_nodes(stack)
-        if row := _full_row(view, nodes):
+        if row := _full_row(view.pending, nodes):
             return row
         if not _some_unit_is_refused(view, nodes):
             break  # there are too few tasks, for this row and for any longer one
@@ -42,14 +46,18 @@ def _some_unit_is_refused(view: View, nodes: list[NodeView]) -> bool:
     return any(view.pending(lambda unit: not all(node.can_take(unit) for node in nodes)))
 
 
-def _full_row(view: View, nodes: list[NodeView]) -> list[Assign]:
+def full_row(pending: Iterable[Unit], nodes: list[NodeView]) -> list[Assign]:
+    return _full_row(lambda _: pending, nodes)
+
+
+def _full_row(pending: _Pending, nodes: list[NodeView]) -> list[Assign]:
     """The oldest tasks of one stage that give each node one, or nothing if there are too few."""
     rows: defaultdict[str, dict[NodeView, Unit]] = defaultdict(dict)
 
     def takers(unit: Unit) -> list[NodeView]:
         return [node for node in nodes if node not in rows[unit.stage] and node.can_take(unit)]
 
-    for unit in view.pending(takers):
+    for unit in pending(takers):
         row = rows[unit.stage]
         row.update(dict.fromkeys(takers(unit)[: unit.unsent], unit))
         if len(row) == len(nodes):
@@ -79,16 +87,22 @@ class OpenStacks:
                 key = self._keys[stack] = (*self._rank(stack), stack.number), stack.nodes[0].name
                 self._by_key[key] = stack
 
-    def assign_singly(self, view: View, stages: Container[str] | None = None) -> Iterator[Assign]:
+    def assign_pending(self, view: View, stages: Container[str] | None = None) -> Iterator[Assign]:
         """Give out every task, or those of these stages, that a free node can take."""
+        return self._assign(view.pending, stages)
 
+    def assign_singly(self, pending: Iterable[Unit]) -> Iterator[Assign]:
+        """The same for the given units, each of which it must look at."""
+        return self._assign(lambda _: pending, None)
+
+    def _assign(self, pending: _Pending, stages: Container[str] | None) -> Iterator[Assign]:
         def taker(unit: Unit) -> NodeView | None:
             stacks = self if stages is None or unit.stage in stages else ()
             return next(
                 (n for stack in stacks for n in self._choices(stack) if n.can_take(unit)), None
             )
 
-        for unit in view.pending(taker) if self._keys else ():
+        for unit in pending(taker) if self._keys else ():
             while unit.unsent and (node := taker(unit)):
                 yield Assign(unit, node)
                 self.update([node])
